@@ -1,0 +1,207 @@
+"""The O(n³) solver, for any kernel in any dimension."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gpjx.arrays import Array, host, largest_divisor, pad, require_memory, size_class
+from gpjx.distributions import square_root
+from gpjx.kernels import Kernel
+from gpjx.leastsquares import triangle
+from gpjx.solvers import quadrature
+from gpjx.system import Query, Reduction, Rows, System
+
+MATRICES = 5
+"""A bound on the n × n matrices alive at once."""
+
+
+def _forward(L: Array, B: Array) -> Array:
+    """The rows of B, each multiplied by L⁻¹. This layout is LAPACK's own, and saves copies."""
+    return jax.lax.linalg.triangular_solve(L, B, lower=True, transpose_a=True)
+
+
+def _backward(L: Array, B: Array) -> Array:
+    return jax.lax.linalg.triangular_solve(L, B, lower=True)
+
+
+def reduce(system: System) -> Reduction:
+    x, (seen, noise) = system.rows.x, system.rows.noise(system.sigma)
+    K = jnp.where(seen & seen[:, None], system.process._k(x[:, :, None], x[:, None]), 0.0)
+    diagonal = jnp.arange(len(seen)) == jnp.arange(len(seen))[:, None]
+    # V is symmetric, and its transpose is already in LAPACK's layout.
+    L = jax.lax.linalg.cholesky(jnp.where(diagonal, K + noise, K).T, symmetrize_input=False)
+    white = _forward(L, jnp.stack(system.columns(system.rows)))
+    pivots = jnp.diagonal(L)
+    # A pivot at the level of rounding error says that V is singular, whatever its sign.
+    sound = pivots**2 > 4e-16 * system.process._k(x, x) * seen
+    return Reduction(
+        2 * jnp.log(jnp.where(sound, pivots, jnp.nan)).sum(), triangle(white), (L, white)
+    )
+
+
+def _inverse(L: Array) -> Array:
+    """V⁻¹ from its factor, strip by strip from the last, in the ⅔ n³ operations of LAPACK's potri.
+
+    Reference: Takahashi, Fagan and Chen (1973). Nearly all the work is matrix products.
+    """
+    n = len(L)
+    width = -(-n // min(max(n // 256, 1), 8))
+    inverse = jnp.zeros((0, 0))
+    for end in range(n, 0, -width):
+        start = max(end - width, 0)
+        corner = _backward(L[start:end, start:end], jnp.eye(end - start))
+        below = L[end:, start:end] @ corner
+        strip = -inverse @ below
+        inverse = jnp.block([[corner.T @ corner - below.T @ strip, strip.T], [strip, inverse]])
+    return inverse
+
+
+def solve(system: System, reduction: Reduction) -> tuple[Array, Array]:
+    L, white = reduction.factor
+    return _backward(L, white), jnp.diagonal(_inverse(L))
+
+
+def score(system: System, reduction: Reduction, T: Array) -> tuple[Any, Array, Rows]:
+    """½ tr((UUᵀ − V⁻¹) ∂V), with U = V⁻¹ZT, summed over the lower tiles of V as they fit the cache."""
+    L, white = reduction.factor
+    U, inverse, seen = _backward(L, T.T @ white), _inverse(L), ~jnp.isnan(system.rows.y)
+    tile = largest_divisor(len(L), 192)
+
+    def direct(sigma: Array, rows: Rows) -> Array:
+        by_noise = (U**2).sum(0) - jnp.diagonal(inverse)
+        return 0.5 * by_noise @ rows.noise(sigma)[1] - jnp.vdot(
+            T @ U, jnp.stack(system.columns(rows))
+        )
+
+    def add_tile(total: Any, corner: Array) -> tuple[Any, None]:
+        def both(a: Array) -> tuple[Array, Array]:
+            left, right = (jax.lax.dynamic_slice_in_dim(a, at, tile, -1) for at in corner)
+            return left[..., :, None], right[..., None, :]
+
+        weight = operator.mul(*both(U)).sum(0) - jax.lax.dynamic_slice(
+            inverse, corner, (tile, tile)
+        )
+        weight *= operator.and_(*both(seen)) * jnp.where(corner[0] == corner[1], 0.5, 1.0)
+
+        def linearised(kernel: Kernel, x: Array) -> Array:
+            return (weight * system._replace(kernel=kernel).process._k(*both(x))).sum()
+
+        gradient = jax.grad(linearised, (0, 1))(system.kernel, system.rows.x)
+        return jax.tree.map(jnp.add, total, gradient), None
+
+    sigma, rows = jax.grad(direct, (0, 1))(system.sigma, system.rows)
+    corners = tile * np.transpose(np.tril_indices(len(L) // tile))
+    (kernel, x), _ = jax.lax.scan(
+        add_tile, (jax.tree.map(jnp.zeros_like, system.kernel), rows.x), corners
+    )
+    return kernel, sigma, rows._replace(x=x)
+
+
+def _covariance(
+    system: System, terms: tuple[int, ...], *derivatives: tuple[int, ...]
+) -> Callable[[Array, Array], Array]:
+    """The covariance function of some terms, differentiated in its first and second points."""
+    kernels = [system.process.terms[i] for i in terms]
+
+    def total(s: Array, t: Array) -> Array:
+        zero = jnp.zeros(jnp.broadcast_shapes(s.shape[1:], t.shape[1:]))
+        return sum((kernel._k(s, t) for kernel in kernels), zero)
+
+    def differentiate(
+        function: Callable[..., Array], side: int, column: int
+    ) -> Callable[..., Array]:
+        def derivative(*points: Array) -> Array:
+            def along(point: Array) -> Array:
+                return function(*points[:side], point, *points[side + 1 :])
+
+            direction = jnp.zeros_like(points[side]).at[column].set(1.0)
+            return jax.jvp(along, (points[side],), (direction,))[1]
+
+        return derivative
+
+    function: Callable[..., Array] = total
+    for side, orders in enumerate(derivatives):
+        for column in np.repeat(range(len(orders)), orders):
+            function = differentiate(function, side, column)
+    return function
+
+
+def _condition(system: System, reduction: Reduction, cross: Array) -> tuple[Array, Array]:
+    L, white = reduction.factor
+    explained = _forward(L, jnp.where(jnp.isnan(system.rows.y), 0.0, cross))
+    return white @ explained.T, explained
+
+
+@functools.partial(jax.jit, static_argnums=(3, 4, 5))
+def _project(
+    system: System, reduction: Reduction, x: Array, terms: Any, derivative: Any, joint: bool
+) -> tuple[Array, Array]:
+    cross, prior = (
+        _covariance(system, terms, derivative),
+        _covariance(system, terms, derivative, derivative),
+    )
+
+    def block(x: Array) -> tuple[Array, Array]:
+        means, explained = _condition(
+            system, reduction, cross(x[:, :, None], system.rows.x[:, None])
+        )
+        if joint:
+            return means, prior(x[:, :, None], x[:, None]) - explained @ explained.T
+        return means, prior(x, x) - (explained**2).sum(1)
+
+    if joint:
+        return block(x)
+    means, variances = jax.lax.map(
+        block, x.reshape(len(x), -1, largest_divisor(x.shape[1], 1024)).swapaxes(0, 1)
+    )
+    return means.swapaxes(0, 1).reshape(-1, x.shape[1]), variances.reshape(-1)
+
+
+@functools.partial(jax.jit, static_argnums=(2, 5))
+def _integrate(
+    system: System, reduction: Reduction, terms: Any, a: Array, b: Array, panels: int
+) -> Array:
+    covariance = _covariance(system, terms)
+    breaks = [points for _, leaf in system.process._leaves() for points in leaf._breaks()]
+    cross, prior = quadrature.covariances(
+        lambda s, t: covariance(s[None], t[None]), a, b, panels, breaks, system.rows.x[0]
+    )
+    means, explained = _condition(system, reduction, cross[None])
+    x, ends = system.rows.x, jnp.stack([a, b])[None]
+    size = (b - a) * jnp.sqrt(covariance(ends, ends).max())
+    sizes = size * jnp.append(jnp.sqrt(covariance(x, x)), size)
+    return jnp.append(means, prior - (explained**2).sum()), jnp.append(cross, prior), sizes
+
+
+class Joint(NamedTuple):
+    """A Gaussian held as its covariance matrix."""
+
+    matrix: Array
+
+    def covariance(self) -> Array:
+        return self.matrix
+
+    def sample(self, key: Array, count: int) -> Array:
+        normals = jax.random.normal(key, (size_class(count), size_class(len(self.matrix))))
+        return host(normals)[:count, : len(self.matrix)] @ square_root(self.matrix)
+
+
+def project(
+    system: System, reduction: Reduction, query: Query, joint: bool
+) -> tuple[Array, Array, Any]:
+    system, m, R = system.padded(), query.x.shape[1], host(reduction.triangle)
+    if query.lower is not None:
+        integrate = functools.partial(_integrate, system, reduction, query.terms, query.lower)
+        results = [quadrature.refine(functools.partial(integrate, b)) for b in query.x[0]]
+        moments = jnp.stack(results, 1)
+        return R, *host((moments[:-1], moments[-1]))
+    if joint:
+        require_memory(MATRICES * m**2, "A dense joint covariance", "Ask for fewer points.")
+    x = pad(query.x, size_class(m, fine=m > 1024))
+    means, spread = host(_project(system, reduction, x, query.terms, query.derivative, joint))
+    return R, means[:, :m], Joint(spread[:m, :m]) if joint else spread[:m]

@@ -1,0 +1,72 @@
+"""The two recurrences behind every O(n) operation: the Kalman filter, and linear ones."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gpjx.arrays import Array
+from gpjx.small import Matrix
+
+
+class State(NamedTuple):
+    """The mean, with one column for each column of Z, and the covariance."""
+
+    mean: Matrix
+    covariance: Matrix
+
+
+class Step(NamedTuple):
+    """A transition, and then an observation z of the first state."""
+
+    A: Matrix
+    Q: Matrix
+    z: Matrix
+    seen: Array
+    noise: Array
+
+
+class Update(NamedTuple):
+    """What one step of the filter saw. An absent row has variance 1 and precision 0."""
+
+    before: State
+    after: State
+    innovation: Matrix
+    variance: Array
+
+
+def predict(covariance: Matrix, step: Step) -> Matrix:
+    return (step.A @ covariance @ step.A.T + step.Q).symmetrised()
+
+
+def kalman(state: State, step: Step) -> tuple[State, Update]:
+    mean, P = step.A @ state.mean, predict(state.covariance, step)
+    variance = step.seen * P[0, 0] + step.noise
+    innovation, inverse = step.z - mean.row(0), 1 / variance
+    gain = P.column(0) * (step.seen * inverse)
+    # The observed state's row shrinks by a ratio. As a difference, it would lose every digit
+    # after a long gap or with tiny noise.
+    first = np.arange(P.shape[0]) == 0
+    P = (P - gain @ P.row(0)).where(first | first[:, None], P * (step.noise * inverse))
+    after = State(mean + gain @ innovation, P.symmetrised())
+    return after, Update(state, after, innovation, variance)
+
+
+class Affine(NamedTuple):
+    """X ↦ M X + offset or, if the offset is symmetric, X ↦ M X Mᵀ + offset."""
+
+    M: Matrix
+    offset: Matrix
+
+    def __call__(self, X: Matrix) -> Matrix:
+        if self.offset.symmetric:
+            return (self.M @ X @ self.M.T + self.offset).symmetrised()
+        return self.M @ X + self.offset
+
+    def then(self, later: "Affine") -> "Affine":
+        return Affine(later.M @ self.M, later(self.offset))
+
+
+def linear(values: Sequence[Matrix], maps: Sequence[Affine]) -> tuple[list[Matrix], list[Matrix]]:
+    """One step of several recurrences side by side. It reports the values before the step."""
+    return [apply(X) for X, apply in zip(values, maps)], list(values)
