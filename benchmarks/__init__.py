@@ -1,0 +1,1 @@
+"""Benchmarks of gpjx beside its peers. Run `python -m benchmarks --help`."""
