@@ -5,6 +5,7 @@ would compile anew in JAX for every length. The same code runs on `jax.numpy` un
 """
 
 import functools
+import math
 import os
 import threading
 from collections.abc import Callable, Iterable
@@ -125,7 +126,7 @@ def pad(array: Array, length: int, fill: float | None = None) -> Array:
         return array
     xp = namespace(array)
     tail = (*array.shape[:-1], length - array.shape[-1])
-    return xp.concatenate([array, xp.full(tail, array[..., -1:] if fill is None else fill)], -1)
+    return xp.concatenate([array, xp.full(tail, array[..., -1:] if fill is None else fill, array.dtype)], -1)
 
 
 def argsort(keys: Array) -> Array | None:
@@ -195,3 +196,9 @@ def assign(array: Array, index: Array, values: Array) -> Array:
         return jnp.asarray(array).at[index].set(values)
     array[index] = values
     return array
+
+
+def random_array(draw: Callable[..., Array], key: Array, shape: tuple[int, ...], *args: Any) -> Array:
+    """`draw(key, *args, shape)`, without a compilation for every shape."""
+    size = math.prod(shape)
+    return host(draw(key, *args, (size_class(size) if size > 4096 else 4096,)))[:size].reshape(shape)

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from gpjx import inputs
-from gpjx.arrays import Array, Internal, boundary, host, is_traced, namespace, require
+from gpjx.arrays import Array, Internal, boundary, host, is_traced, namespace, random_array, require
 from gpjx.optional import need
 from gpjx.pytree import Pytree, static
 
@@ -34,7 +34,7 @@ def probability(value: Any, what: str = "level") -> float:
 def _standard(key: Array, shape: tuple[int, ...], df: float = math.inf, shared: int = 0) -> Array:
     """Standard normal or t draws. The last `shared` axes share one χ² draw."""
     first, second = jax.random.split(inputs.random_key(key))
-    draws = host(jax.random.normal(first, (inputs.whole_number(shape[0], "n", 1), *shape[1:])))
+    draws = random_array(jax.random.normal, first, (inputs.whole_number(shape[0], "n", 1), *shape[1:]))
     if df == math.inf:
         return draws
     return draws * inverse_chi(second, df, (*shape[: len(shape) - shared], *[1] * shared))
@@ -42,7 +42,7 @@ def _standard(key: Array, shape: tuple[int, ...], df: float = math.inf, shared: 
 
 def inverse_chi(key: Array, df: float, shape: tuple[int, ...]) -> Array:
     """Draws of √(ν/W), with W ~ χ²_ν."""
-    return (df / host(jax.random.chisquare(key, df, shape))) ** 0.5
+    return (df / random_array(jax.random.chisquare, key, shape, df)) ** 0.5
 
 
 def _t_log_density(distance: Array, logdet: Array, df: float, size: int) -> Array:

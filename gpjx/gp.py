@@ -19,7 +19,7 @@ from gpjx.kernels.splines import Wiener
 from gpjx.marginal import MarginalPosterior
 from gpjx.posterior import Posterior, Solved
 from gpjx.pytree import Pytree, static
-from gpjx.solvers import dense
+from gpjx.solvers import dense, statespace
 from gpjx.starts import Plan, Search, with_parameters
 from gpjx.system import System
 
@@ -34,6 +34,11 @@ def _choice(value: Any, options: Sequence[Any], name: str) -> None:
 @jax.jit
 def _log_likelihood(system: System) -> Array:
     return likelihood.log_likelihood(system, False)
+
+
+def _checked(system: System) -> System:
+    """The system, if the solver can be accurate at its parameters."""
+    return system._replace(valid=system.valid * (1.0 if system.solver == "dense" else statespace.check_gaps(system)))
 
 
 class GP(Pytree):
@@ -189,7 +194,7 @@ class GP(Pytree):
         if mesh is None and (
             on_cpu() or not isinstance(x, jax.Array) or not isinstance(y, jax.Array)
         ):
-            value = host(_log_likelihood(self._system(self._read(*arguments))[1].padded()))
+            value = host(_log_likelihood(_checked(self._system(self._read(*arguments))[1]).padded()))
             return value * require(value == value, lambda: fitting.SINGULAR)
         value = _resident_log_likelihood(self, arguments, mesh)
         rule = "The likelihood is NaN. x must be finite, and sorted if it is sharded; y must not be infinite; "
@@ -204,7 +209,7 @@ class GP(Pytree):
         """The posterior at the given parameters."""
         data = self._read(x, y, yerr, weights, covariates)
         kernel, system = self._system(data)
-        return Posterior._conditioned(kernel, data, system)
+        return Posterior._conditioned(kernel, data, _checked(system))
 
     def _plan(self, data: Data, fixed: Any, bounds: Any, log_prior: Any, optimizer: Any) -> Plan:
         if is_traced(self, data):
@@ -230,7 +235,7 @@ class GP(Pytree):
         return Search(self._system(data, np.float64(1) if estimated else None)[1], plan)
 
     def _fitted(self, data: Data, search: Search, fit: fitting.Fitted) -> Posterior:
-        system = with_parameters(search.system, fit.values)
+        system = _checked(with_parameters(search.system, fit.values))
         kernel = self._kernel(len(data.schema.fields))._with(fit.values)
         return Posterior(
             kernel, system.sigma, fit.log_likelihood, fit.result, data, Solved.of(system)
@@ -360,9 +365,7 @@ def _resident_log_likelihood(gp: GP, arguments: tuple[Any, ...], mesh: Any) -> A
     """For data that must stay on its devices: every step is traced."""
 
     def value(gp: GP, arguments: tuple[Any, ...]) -> Array:
-        return _log_likelihood(
-            gp._system(gp._read(*arguments), sharded=mesh is not None)[1].padded()
-        )
+        return _log_likelihood(_checked(gp._system(gp._read(*arguments), sharded=mesh is not None)[1]).padded())
 
     if mesh is None:
         return value(gp, arguments)

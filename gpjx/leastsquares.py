@@ -4,16 +4,27 @@ Everything follows from the triangle R with RᵀR = ZᵀV⁻¹Z, for the columns
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gpjx.arrays import Array, in_threads
+from gpjx.arrays import Array, in_threads, namespace
 
 COLLINEAR = 1e-13
 """Scaled to unit columns, collinear designs stay below 3e-15, and NIST's Filip reaches 2e-10."""
+
+
+def _loop(step: Callable[[Any, Array], Any], carry: Any, indices: np.ndarray) -> tuple[Any, Array]:
+    """`lax.scan`, written out on the host or when it is short."""
+    if (xp := namespace(carry)) is jnp and len(indices) > 4:
+        return jax.lax.scan(step, carry, indices)
+    outputs = []
+    for j in indices.tolist():
+        carry, output = step(carry, j)
+        outputs.append(output)
+    return carry, xp.asarray(outputs)
 
 
 def triangle(*pieces: Array) -> Array:
@@ -21,23 +32,17 @@ def triangle(*pieces: Array) -> Array:
 
     Modified Gram–Schmidt, whose R is as accurate as Householder's (Björck and Paige, 1992).
     """
-    k = len(pieces[0])
+    xp, columns = namespace(pieces), np.arange(len(pieces[0]))
 
     def eliminate(pieces: Sequence[Array], j: Array) -> tuple[Sequence[Array], Array]:
         products = sum((piece * piece[j]).sum(1) for piece in pieces)
         empty = products[j] < 1e-290
-        square = jnp.where(empty, 1.0, products[j])
-        products = jnp.where((np.arange(k) < j) | empty, 0.0, products)
+        square = xp.where(empty, 1.0, products[j])
+        products = xp.where((columns < j) | empty, 0.0, products)
         rest = [piece - (products / square)[:, None] * piece[j] for piece in pieces]
-        return rest, products * jax.lax.rsqrt(square)
+        return rest, products / xp.sqrt(square)
 
-    if k > 4:
-        return jax.lax.scan(eliminate, list(pieces), jnp.arange(k))[1]
-    rows, rest = [], list(pieces)
-    for j in range(k):
-        rest, row = eliminate(rest, j)  # type: ignore[assignment]
-        rows.append(row)
-    return jnp.stack(rows)
+    return _loop(eliminate, list(pieces), columns)[1]
 
 
 def host_triangle(block: Callable[[slice], np.ndarray], n: int, k: int) -> np.ndarray:
@@ -66,7 +71,9 @@ def check_design(R: np.ndarray, norms: np.ndarray, names: Sequence[str], n: int)
     _, singular, directions = np.linalg.svd(scaled)
     null = np.abs(directions[singular < COLLINEAR])
     if len(null):
-        involved = [name for name, w in zip(names, null.max(0)) if w > 1e-6]
+        sizes = null * np.maximum(np.linalg.norm(scaled, axis=0), COLLINEAR)
+        shares = (sizes / sizes.max(1, keepdims=True)).max(0)
+        involved = [name for name, share in zip(names, shares) if share > 0.01]
         raise ValueError(
             f"The design is collinear: it has rank {len(names) - len(null)} with {len(names)} "
             f"columns. Among {involved}, some are constant, zero, or combinations of the others. "
@@ -83,19 +90,14 @@ def check_count(n: int, p: int) -> None:
 
 
 def _invert(R: Array) -> Array:
-    if not isinstance(R, jax.Array):
-        return np.linalg.inv(R)
-    # Back substitution by hand: loading LAPACK would be a tenth of a cold start.
-    identity = jnp.eye(len(R))
+    """By back substitution. Loading LAPACK for this would be a tenth of a cold start."""
+    identity = namespace(R).eye(len(R))
 
-    def substitute(inverse: Array, j: Array) -> tuple[Array, None]:
+    def substitute(inverse: Array, j: Array) -> tuple[Array, Array]:
         row = (identity[j] - (R[j, :, None] * inverse).sum(0)) / R[j, j]
-        return inverse + identity[j, :, None] * row, None
+        return inverse + identity[j, :, None] * row, j
 
-    steps = jnp.arange(len(R))
-    return (
-        jax.lax.scan(substitute, 0 * R, steps, reverse=True, unroll=len(R) < 4)[0] if len(R) else R
-    )
+    return _loop(substitute, 0 * R, np.arange(len(R))[::-1])[0]
 
 
 class Regression(NamedTuple):

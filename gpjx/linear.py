@@ -9,7 +9,7 @@ from gpjx import inputs
 from gpjx.arrays import Array, Internal, boundary, host, is_traced, namespace
 from gpjx.data import design, noise_columns, response
 from gpjx.distributions import InverseChi, MultivariateT, Points, StudentT
-from gpjx.leastsquares import Regression, check_count, check_design, host_triangle
+from gpjx.leastsquares import Regression, check_count, check_design, host_triangle, triangle
 from gpjx.pytree import Pytree, static
 from gpjx.summary import Report, coefficient_table, counts, report
 
@@ -145,14 +145,19 @@ def linear_regression(
     some = np.flatnonzero(used)[:: n // 1024 + 1]
     level = np.array([column[some].mean() * intercept for column in values])
 
+    # A small problem can afford long double, and with it every digit that its data hold.
+    small = len(y) * p**2 < 10**5
+    dtype = np.longdouble if small else np.float64
+
     def block(run: slice) -> np.ndarray:
-        Z = np.ones((p + 1, len(y[run])))
+        Z = np.ones((p + 1, len(y[run])), dtype)
         for row, column, centre in zip(Z[intercept:], values, level):
-            np.subtract(column[run], centre, out=row)
+            np.subtract(column[run], centre, out=row, dtype=dtype)
         Z = Z if weights is None else Z * np.sqrt(weights[run])
         return Z.T if used[run].all() else Z.T[used[run]]
 
-    R = host_triangle(block, len(y), p + 1)
+    precise = triangle(block(slice(None)).T) if small else host_triangle(block, len(y), p + 1)
+    R = precise.astype(float)
     if not np.isfinite(R).all():
         design(X, "X", None, schema, used)  # Names the entry.
     log_weights = 0.0 if weights is None else np.log(weights[used]).sum()
@@ -168,8 +173,7 @@ def linear_regression(
     )
     offsets = np.abs(np.append([0.0] * intercept, level[:-1]) * R[0, 0])
     check_design(R, np.linalg.norm(R[:, :-1], axis=0) + offsets, fitted.names, n)
-    (estimate, root, rss), (B, shift) = Regression.of(R), fitted.user_basis()
+    (estimate, root, rss), (B, shift) = Regression.of(precise), fitted.user_basis()
     s = np.sqrt(rss / (n - p))
-    return LinearPosterior(
-        MultivariateT.from_root(B @ estimate + shift, s * B @ root, float(n - p)), s, fitted
-    )
+    loc, root = (a.astype(float) for a in (B @ estimate + shift, s * B @ root))
+    return LinearPosterior(MultivariateT.from_root(loc, root, float(n - p)), np.float64(s), fitted)

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from gpjx import inputs
-from gpjx.arrays import Array, boundary, host, in_threads
+from gpjx.arrays import Array, boundary, host, in_threads, random_array
 from gpjx.distributions import MultivariateT, Pointwise
 from gpjx.pytree import Pytree
 
@@ -19,7 +19,7 @@ def stacked(parts: Sequence[Any]) -> Any:
 def choose(key: Array, weights: np.ndarray, n: int) -> np.ndarray:
     """For n draws, which component each comes from; weights have shape (components, ...)."""
     shape = (inputs.whole_number(n, "n", 1), *weights.shape[1:])
-    uniform = host(jax.random.uniform(inputs.random_key(key), shape))
+    uniform = random_array(jax.random.uniform, inputs.random_key(key), shape)
     return sum((uniform > edge for edge in np.cumsum(weights, 0)[:-1]), np.zeros(shape, int))
 
 

@@ -53,7 +53,7 @@ def _advance(state: Array, steps: Array, normals: list[Array]) -> tuple[Array, A
     weights = np.linalg.cholesky(
         [[noise_weight(a, b) for a in range(order + 1)] for b in range(order + 1)]
     )
-    root, before, ends = jnp.sqrt(steps), [], []  # type: ignore[var-annotated]
+    root, before, ends = jnp.sqrt(jnp.where(steps == 0, 1, steps)) * (steps != 0), [], []  # type: ignore[var-annotated]
     for k in range(order + 1):
         increments = sum(monomial(steps, k - j) * values for j, values in enumerate(before))
         if k < len(normals):

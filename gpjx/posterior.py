@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from gpjx import inputs, likelihood
-from gpjx.arrays import Array, Internal, assign, boundary, host, is_traced, namespace, require
+from gpjx.arrays import Array, Internal, assign, boundary, host, is_traced, namespace, random_array, require
 from gpjx.data import Data, noise_columns
 from gpjx.distributions import MultivariateNormal, Normal, Points, probability
 from gpjx.fitting import SINGULAR, FitResult
@@ -152,7 +152,7 @@ class Posterior(Pytree):
     def edf(self) -> Array:
         """The effective degrees of freedom: the trace of the matrix that takes y to the fit."""
         system = self._system.padded()
-        seen, noise = system.rows.noise(system.sigma)
+        seen, noise = system.noise(system.rows)
         precision = host(_precision(system, self._solved.reduction))[1]
         return (seen * (1 - noise * precision)).sum() * self._valid()
 
@@ -248,14 +248,15 @@ class Posterior(Pytree):
         covariates: Any = None,
     ) -> Array:
         """Joint draws of f at x, shape (n, m)."""
+        key = inputs.random_key(key)
         question, n = (
             self._ask_jointly(x, derivative, component, covariates),
             inputs.whole_number(n, "n", 1),
         )
-        parts = list(self._draws(question, inputs.random_key(key), n, n))
+        parts = list(self._draws(question, key, n, n))
         if len(parts) == 1:
             return parts[0]
-        draws, order = namespace(parts).concatenate(parts), host(jax.random.permutation(key, n))
+        draws, order = namespace(parts).concatenate(parts), random_array(jax.random.uniform, key, (n,)).argsort()
         return namespace(draws, order).take(draws, order, 0)
 
     @boundary
@@ -275,6 +276,7 @@ class Posterior(Pytree):
         The band is the pointwise one, widened by the `level` quantile over `draws` joint draws
         of the largest relative deviation.
         """
+        key = inputs.random_key(key)
         question, level = (
             self._ask_jointly(x, derivative, component, covariates),
             probability(level),
@@ -288,8 +290,7 @@ class Posterior(Pytree):
         )
         # Where f is known exactly, deviations are rounding error.
         weights = xp.where(half > 1e-6 * half.max() + 1e-13 * abs(centre), 1 / half, 0.0)
-        batches = self._draws(
-            question, inputs.random_key(key), count, 16 * max(2**19 // len(half), 1)
+        batches = self._draws(question, key, count, 16 * max(2**19 // len(half), 1)
         )
         largest = xp.concatenate([(abs(batch - centre) * weights).max(1) for batch in batches])
         half = half * xp.maximum(xp.quantile(largest, level), 1.0)

@@ -227,6 +227,8 @@ class Packed:
 
     @classmethod
     def convert(cls, matrix: Any) -> Self:
+        if isinstance(matrix, cls):
+            return matrix
         batch = jnp.broadcast_shapes(*map(jnp.shape, jax.tree.leaves(matrix)))
         return cls(cls.from_entries(matrix.entries(batch)).array, matrix.symmetric)
 

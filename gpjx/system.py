@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gpjx.arrays import Array, Internal, namespace, pad, size_class
-from gpjx.kernels import Kernel
+from gpjx.kernels import Kernel, ReLU
 from gpjx.pytree import static
 
 
@@ -105,6 +105,17 @@ class System(Internal):
         """p, the number of columns with a flat prior."""
         covariates = 0 if self.rows.covariates is None else self.rows.covariates.shape[-2]
         return len(exponents(self.rows.x.shape[-2], self.degree)) + covariates
+
+    def noise(self, rows: Rows) -> tuple[Array, Array]:
+        """Which rows are present, and their noise variances; 1 for the others."""
+        (seen, noise), kernel = rows.noise(self.sigma), self.kernel
+        if not isinstance(kernel, ReLU) or self.degree < 0:
+            return seen, noise
+        # Left of its first knot this process is zero, so an exact row there fixes the trend.
+        # Such a constraint is a row whose variance is below the rounding error of the others.
+        xp, spacing = namespace(self, rows), kernel._own(self.corner - self.origin)[0]
+        exact = (noise == 0) & (kernel._own(rows.x)[0] <= kernel.knots[0])
+        return seen, xp.where(exact, (1e-8 * kernel.tau * spacing) ** 2, noise)
 
     def columns(self, rows: Rows) -> list[Array]:
         """[H, y], zero in absent rows."""

@@ -6,8 +6,9 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from gpjx.arrays import Array, host, pad, size_class
+from gpjx.arrays import Array, host, in_threads, is_traced, pad, size_class
 from gpjx.kernels import Kernel
 from gpjx.pytree import Pytree, static
 from gpjx.small import Packed, Unrolled, correlate
@@ -79,9 +80,11 @@ class Chain(Pytree):
         return _prior(kernel, pad(t, size_class(len(t))), schedule)
 
     def sample(self, key: Array, count: int) -> Array:
-        width = min(1 << (count - 1).bit_length(), 16)
-        groups = -(-count // width)
-        return host(_sample(self, key, 1 << (groups - 1).bit_length(), groups, width))[:count]
+        width = 1 if count == 1 else 16
+        groups, draw = np.arange(-(-count // width)), functools.partial(_sample, self, key, width)
+        if is_traced(self, key, jnp.zeros(())):
+            return jax.lax.map(draw, groups).reshape(len(groups) * width, -1)[:count]
+        return np.concatenate(in_threads(lambda i: host(draw(i)), groups))[:count]
 
     @jax.jit
     def covariance(self) -> Array:
@@ -106,9 +109,8 @@ def _prior(kernel: Kernel, t: Array, schedule: str) -> Chain:
     return Chain(A, Q, Packed.convert(Unrolled.eye(dynamics.size).row(0)), schedule)
 
 
-@functools.partial(jax.jit, static_argnums=(2, 4))
-def _sample(chain: Chain, key: Array, room: int, groups: Array, width: int) -> Array:
-    """Draws in `groups` of `width`. There is `room` for more, so that counts share a compilation."""
+@functools.partial(jax.jit, static_argnums=2)
+def _sample(chain: Chain, key: Array, width: int, group: Array) -> Array:
     m, size = chain.A.array.shape[:2]
     schedule = SCHEDULES[chain.schedule](m, size, width)
     blocks = jax.tree.map(lambda a: a.reshape(-1, schedule.block, size, size), (chain.A, chain.Q))
@@ -120,14 +122,6 @@ def _sample(chain: Chain, key: Array, room: int, groups: Array, width: int) -> A
         state, (before,) = schedule.linear(state, [step], False)
         return state, (chain.h @ step(before)).array[:, 0]
 
-    def group(i: Array) -> Array:
-        keys = jax.random.split(jax.random.fold_in(key, i), m // schedule.block)
-        values = jax.lax.scan(advance, [Packed(jnp.zeros((size, width)))], (blocks, keys))[1]
-        return values.reshape(m, width).T
-
-    def skip(i: Array) -> Array:
-        return jnp.zeros((width, m))
-
-    return jax.lax.map(
-        lambda i: jax.lax.cond(i < groups, group, skip, i), jnp.arange(room)
-    ).reshape(-1, m)
+    keys = jax.random.split(jax.random.fold_in(key, group), m // schedule.block)
+    values = jax.lax.scan(advance, [Packed(jnp.zeros((size, width)))], (blocks, keys))[1]
+    return values.reshape(m, width).T

@@ -1,5 +1,6 @@
 """The O(n³) solver, for any kernel in any dimension."""
 
+import dataclasses
 import functools
 import operator
 from collections.abc import Callable
@@ -9,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gpjx.arrays import Array, host, largest_divisor, pad, require_memory, size_class
+from gpjx.arrays import Array, host, largest_divisor, pad, random_array, require_memory, size_class
 from gpjx.distributions import square_root
 from gpjx.kernels import Kernel
 from gpjx.leastsquares import triangle
@@ -30,7 +31,7 @@ def _backward(L: Array, B: Array) -> Array:
 
 
 def reduce(system: System) -> Reduction:
-    x, (seen, noise) = system.rows.x, system.rows.noise(system.sigma)
+    x, (seen, noise) = system.rows.x, system.noise(system.rows)
     K = jnp.where(seen & seen[:, None], system.process._k(x[:, :, None], x[:, None]), 0.0)
     diagonal = jnp.arange(len(seen)) == jnp.arange(len(seen))[:, None]
     # V is symmetric, and its transpose is already in LAPACK's layout.
@@ -74,7 +75,7 @@ def score(system: System, reduction: Reduction, T: Array) -> tuple[Any, Array, R
 
     def direct(sigma: Array, rows: Rows) -> Array:
         by_noise = (U**2).sum(0) - jnp.diagonal(inverse)
-        return 0.5 * by_noise @ rows.noise(sigma)[1] - jnp.vdot(
+        return 0.5 * by_noise @ system._replace(sigma=sigma).noise(rows)[1] - jnp.vdot(
             T @ U, jnp.stack(system.columns(rows))
         )
 
@@ -178,17 +179,21 @@ def _integrate(
     return jnp.append(means, prior - (explained**2).sum()), jnp.append(cross, prior), sizes
 
 
-class Joint(NamedTuple):
+@dataclasses.dataclass
+class Joint:
     """A Gaussian held as its covariance matrix."""
 
     matrix: Array
+
+    @functools.cached_property
+    def root(self) -> Array:
+        return square_root(self.matrix)
 
     def covariance(self) -> Array:
         return self.matrix
 
     def sample(self, key: Array, count: int) -> Array:
-        normals = jax.random.normal(key, (size_class(count), size_class(len(self.matrix))))
-        return host(normals)[:count, : len(self.matrix)] @ square_root(self.matrix)
+        return random_array(jax.random.normal, key, (count, len(self.matrix))) @ self.root
 
 
 def project(

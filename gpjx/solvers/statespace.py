@@ -26,6 +26,7 @@ from gpjx.arrays import (
     require_memory,
     size_class,
 )
+from gpjx.inputs import check
 from gpjx.kernels import Kernel
 from gpjx.kernels.splines import Wiener
 from gpjx.leastsquares import triangle
@@ -78,11 +79,11 @@ class Sweep:
         return self.form.convert(dynamics.initial(t)).filled()
 
     def steps(self, kernel: Kernel, sigma: Array, block: Block, T: Matrix = None) -> Step:
-        t = block.rows.x[0]
-        dynamics = Dynamics(self.system._replace(kernel=kernel).process, self.lower)
+        t, system = block.rows.x[0], self.system._replace(kernel=kernel, sigma=sigma)
+        dynamics = Dynamics(system.process, self.lower)
         A, Q = map(self.form.convert, dynamics.step(jnp.append(block.previous, t[:-1]), t))
         z = self.form.convert(Unrolled([self.system.columns(block.rows)]))
-        seen, noise = block.rows.noise(sigma)
+        seen, noise = system.noise(block.rows)
         matrices = (M.spread(self.batch) for M in (A, Q, z if T is None else z @ T))
         return Step(*matrices, seen.astype(float), noise)  # type: ignore[call-arg]
 
@@ -174,6 +175,19 @@ class Smoother:
         """V⁻¹Z and the diagonal of V⁻¹."""
         u = self.update.innovation * self.precision - self.gain.T @ r
         return u, self.precision + (self.gain.T @ N @ self.gain)[0, 0]
+
+
+def check_gaps(system: System) -> Array:
+    """Refuse a gap after which the filter of a quintic spline would keep under four digits."""
+    valid, x = 1.0, system.rows.x[0]
+    for term in (term for term in system.kernel.terms if term._degree == 2):
+        xp, (seen, noise) = namespace(system), system.noise(system.rows)
+        ratio, ahead = xp.where(seen, noise, np.inf)[1:-3] / term.tau**2, x[4:] - x[1:-3]
+        bandwidth = xp.maximum(ahead, ratio**0.2)
+        rule = "IntegratedBrownian(order=2) cannot cross a gap of over 10,000 bandwidths, so x must not jump"
+        remedy = "Use order=1, or fit each cluster on its own."
+        valid *= check(x[1:-3] - x[:-4] <= 1e4 * bandwidth, x[1:-3], rule, remedy)
+    return valid
 
 
 def reduce(system: System) -> Reduction:

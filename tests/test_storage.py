@@ -1,0 +1,106 @@
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import oracle
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import gpjx
+from gpjx import kernels as gk
+from gpjx import records
+
+X, Y = oracle.sine(20)
+FORMATS = Path(__file__).parent / "formats"
+
+
+def bump(s, t, width):
+    return jnp.exp(-(((s - t) / width) ** 2))
+
+
+def every_kind():
+    when = pd.Series(pd.date_range("2020-01-01", periods=20, tz="Asia/Tokyo"), name="when")
+    group = pd.Series(list("ab" * 10), name="group")
+    dated = gpjx.GP(gk.ReLU(knots=when[[5, 12]]), mean=2.0)
+    product = gk.RBF(lengthscale=[1, 2]) * gk.Periodic(columns=0) + gk.Linear()
+    return [
+        gpjx.GP().fit(X, Y),
+        dated.condition(when, np.where(X < 1, np.nan, Y), yerr=0.3, weights=X, covariates=group),
+        gpjx.GP(product).condition(np.c_[X, X % 2], Y),
+        gpjx.GP().marginalize(X, Y, gamma=[0.5, 1, 3, 9]),
+        gpjx.linear_regression(pd.DataFrame({"x": X, "group": group}), Y),
+    ]
+
+
+def answers(posteriors):
+    *curves, line = posteriors
+    new = pd.DataFrame({"x": [1.0], "group": ["b"]})
+    predictions = [*(posterior.predict() for posterior in curves), line.predict(new), line.coefficients]
+    return np.hstack([np.ravel(prediction.interval(0.9)) for prediction in predictions])
+
+
+def test_identical_answers_in_a_new_process(tmp_path):
+    posteriors = every_kind()
+    gpjx.save(posteriors, tmp_path / "all")
+    with jax.enable_x64(True):  # Pickled with JAX arrays inside, and read with the mode off.
+        (tmp_path / "pickle").write_bytes(pickle.dumps(gpjx.load(tmp_path / "all")))
+    script = f"""
+import pickle, sys; sys.path[:0] = {sys.path!r}
+import gpjx, numpy as np, test_storage
+both = gpjx.load("all"), pickle.load(open("pickle", "rb"))
+np.save("answers", [test_storage.answers(each) for each in both])
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path)
+    assert_array_equal(np.load(tmp_path / "answers.npy"), [answers(posteriors)] * 2)
+    for before, after in zip(posteriors[:2], gpjx.load(tmp_path / "all")):
+        assert before.summary() == after.summary()
+        assert before.predict().to_frame().equals(after.predict().to_frame())
+
+
+def test_format_1_still_opens():
+    assert_allclose(answers(gpjx.load(FORMATS / "version-1.npz")), answers(every_kind()), rtol=1e-4)
+
+
+def test_functions_are_supplied_again(tmp_path):
+    path = tmp_path / "custom.npz"
+    posterior = gpjx.GP(gk.Custom(bump, width=2.0), mean=jnp.cos).condition(X, Y)
+    gpjx.save(posterior, path)
+    assert_array_equal(gpjx.load(path, bump, mean=jnp.cos).predict().mean, posterior.predict().mean)
+    for functions, mean, message in (((), jnp.cos, "Custom"), (bump, None, "mean"), (bump, jnp.sin, "other values")):
+        with pytest.raises(ValueError, match=message):
+            gpjx.load(path, functions, mean=mean)
+
+
+def test_files_that_are_not_ours_or_not_whole(tmp_path):
+    whole, path = (FORMATS / "version-1.npz").read_bytes(), tmp_path / "file.npz"
+    np.savez(path, a=X)
+    flipped = whole[:200] + bytes([whole[200] ^ 1]) + whole[201:]
+    for content in (path.read_bytes(), b"", whole[:-30], whole[:3], flipped, b"x,y\n1,2\n", pickle.dumps([1])):
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match="not a whole gpjx file"):
+            gpjx.load(path)
+    path.write_bytes(records.dumps({"format": "gpjx", "version": 99}))
+    with pytest.raises(ValueError, match="newer format version 99"):
+        gpjx.load(path)
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    path, posterior = tmp_path / "model.npz", gpjx.linear_regression(X, Y)
+    gpjx.save(posterior, path)
+    path.chmod(0o600)
+    gpjx.save(posterior, path)
+    before = path.read_bytes()
+
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", full)
+    with pytest.raises(OSError, match="No space"):
+        gpjx.save(gpjx.linear_regression(X, -Y), path)
+    assert list(tmp_path.iterdir()) == [path] and path.read_bytes() == before
+    assert path.stat().st_mode & 0o777 == 0o600
