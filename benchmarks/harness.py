@@ -142,9 +142,19 @@ def environment() -> dict[str, Any]:
     import jax
 
     installed = {d.name.lower(): d.version for d in importlib.metadata.distributions()}
-    wanted = (
-        ["jax", "optax", "numpy", "scipy", "celerite2", "tinygp", "smolgp", "scikit-learn", "gpytorch", "torch", "cupy"]
-    )
+    wanted = [
+        "jax",
+        "optax",
+        "numpy",
+        "scipy",
+        "celerite2",
+        "tinygp",
+        "smolgp",
+        "scikit-learn",
+        "gpytorch",
+        "torch",
+        "cupy",
+    ]
     versions = {
         "python": platform.python_version(),
         **{k: installed[k] for k in wanted if k in installed},

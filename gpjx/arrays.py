@@ -126,7 +126,19 @@ def pad(array: Array, length: int, fill: float | None = None) -> Array:
         return array
     xp = namespace(array)
     tail = (*array.shape[:-1], length - array.shape[-1])
-    return xp.concatenate([array, xp.full(tail, array[..., -1:] if fill is None else fill, array.dtype)], -1)
+    return xp.concatenate(
+        [array, xp.full(tail, array[..., -1:] if fill is None else fill, array.dtype)], -1
+    )
+
+
+def is_sorted(keys: Array) -> Array:
+    """Whether keys of shape (d, n) are one row that never falls."""
+    return (keys[0, 1:] >= keys[0, :-1]).all() & (len(keys) == 1)
+
+
+def preceding(t: Array, first: Array) -> Array:
+    """t moved one place to the right, after `first`. A roll keeps a sharded t where it is."""
+    return jnp.where(jnp.arange(len(t)) == 0, first, jnp.roll(t, 1))
 
 
 def argsort(keys: Array) -> Array | None:
@@ -134,10 +146,10 @@ def argsort(keys: Array) -> Array | None:
     if not isinstance(keys, jax.Array):
         if len(keys) > 1:
             return np.lexsort(keys[::-1])
-        return None if (keys[0, 1:] >= keys[0, :-1]).all() else np.argsort(keys[0])
+        return None if is_sorted(keys) else np.argsort(keys[0])
     keys = jax.lax.stop_gradient(keys)
     identity = jnp.arange(keys.shape[1], dtype=jnp.int32)
-    unsorted = jnp.any(keys[0, 1:] < keys[0, :-1]) | (len(keys) > 1)
+    unsorted = ~is_sorted(keys)
 
     def sort(state: tuple[Array, Array]) -> tuple[Array, Array]:
         return False, jax.lax.sort((*keys, state[1]), num_keys=len(keys))[-1]
@@ -198,7 +210,11 @@ def assign(array: Array, index: Array, values: Array) -> Array:
     return array
 
 
-def random_array(draw: Callable[..., Array], key: Array, shape: tuple[int, ...], *args: Any) -> Array:
+def random_array(
+    draw: Callable[..., Array], key: Array, shape: tuple[int, ...], *args: Any
+) -> Array:
     """`draw(key, *args, shape)`, without a compilation for every shape."""
     size = math.prod(shape)
-    return host(draw(key, *args, (size_class(size) if size > 4096 else 4096,)))[:size].reshape(shape)
+    return host(draw(key, *args, (size_class(size) if size > 4096 else 4096,)))[:size].reshape(
+        shape
+    )

@@ -8,11 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from gpjx import inputs
-from gpjx.arrays import Array, Internal, argsort, host, is_traced, namespace, require
+from gpjx.arrays import Array, Internal, argsort, host, is_sorted, is_traced, namespace, preceding, require, size_class
 from gpjx.inputs import Schema, check
 from gpjx.kernels import Kernel
 from gpjx.leastsquares import check_count, check_design, host_triangle
 from gpjx.pytree import static
+from gpjx.solvers.schedules import DEPTH
 from gpjx.system import Rows, System, Ties, exponents
 
 
@@ -93,11 +94,6 @@ def known_mean(mean: Any, x: Array) -> Array:
     return values * check(abs(values) < np.inf, values, "The mean function must be finite", "")
 
 
-def _constant(array: Array) -> Array:
-    """For offsets that no result depends on."""
-    return jax.lax.stop_gradient(array) if isinstance(array, jax.Array) else array
-
-
 class Data(Internal):
     """Checked observations in the caller's order, and how to read more input like them."""
 
@@ -136,95 +132,70 @@ class Data(Internal):
             self.covariate_schema.names if self.covariate_schema else []
         )
 
-    def arranged(
-        self, sigma: Array, degree: int, presorted: bool = False
-    ) -> tuple[Rows, Array, Array]:
-        """Sorted rows less the known mean and their `level`; the level; and where each row came from.
-
-        The level, the means of the covariates and of y, is zero without a flat constant to absorb it.
-        """
-        rows = host(self.rows) if not presorted else self.rows
+    def arranged(self, sigma: Array, shards: int = 1) -> tuple[Rows, Array]:
+        """The sorted rows, less the known mean, and where each came from; None if in place."""
+        rows = host(self.rows) if shards == 1 else self.rows
         if self.mean is not None:
             rows = rows._replace(y=rows.y - known_mean(self.mean, rows.x))
-        order = None if presorted else argsort(rows.x)
-        if (
-            isinstance(rows.y, np.ndarray)
-            and not isinstance(order, jax.Array)
-            and (gaps := np.isnan(rows.y)).any()
-        ):
-            order = np.flatnonzero(~gaps) if order is None else order[~gaps[order]]
-        if order is not None:
-            rows = rows.take(order)
-        xp = namespace(rows)
-        columns = [*(() if rows.covariates is None else rows.covariates), rows.y]
-        level = np.zeros(len(columns))
-        if degree >= 0:
-            seen = True if xp is np else ~xp.isnan(rows.y)
-            level = _constant(
-                xp.stack([xp.mean(c, where=seen) if len(c) else 0.0 for c in columns])
-            )
-            covariates = None if rows.covariates is None else rows.covariates - level[:-1, None]
-            rows = rows._replace(y=rows.y - level[-1], covariates=covariates)
-        return _without_exact_repeats(rows, sigma), level, order
+        if shards > 1:  # Each shard is padded where it lies.
+            split = jax.tree.map(lambda a: a.reshape(*a.shape[:-1], shards, -1), rows)
+            split = split.padded(-(-split.y.shape[1] // DEPTH) * DEPTH)
+            return jax.tree.map(lambda a: a.reshape(*a.shape[:-2], -1), split), None
+        if not isinstance(rows.x, jax.Array):
+            return _sorted(rows, sigma)
+        size = size_class(len(rows.y), fine=True)
+        return jax.lax.cond(
+            is_sorted(rows.x) & (sigma != 0),
+            lambda: (rows.padded(size), jnp.arange(size, dtype=jnp.int32)),
+            lambda: _sorted(rows.padded(size), sigma),
+        )
 
     def system(
-        self,
-        kernel: Kernel,
-        sigma: Array,
-        degree: int,
-        solver: Callable[[int], str],
-        schedule: str,
-        presorted: bool = False,
+        self, kernel: Kernel, sigma: Array, degree: int, solver: Callable[[int], str], schedule: str, shards: int = 1
     ) -> System:
         """The system for a bound kernel. `solver` names the solver for a number of rows."""
-        rows, level, _ = self.arranged(sigma, degree, presorted)
-        xp, valid = namespace(rows), self.valid
-        seen = ~xp.isnan(rows.y)
-        count, names = seen.sum() * 1.0, self.names(degree)
-        check_count(len(seen) if xp is jnp else int(count), len(names))
-        ties = Ties()
-        if (
-            xp is np
-            and rows.variances is None
-            and rows.covariates is None
-            and (is_traced(sigma) or sigma != 0)
-        ):
+        rows, valid, ties = self.arranged(sigma, shards)[0], self.valid, Ties()
+        xp, p = namespace(rows), len(self.names(degree))
+        count = (~xp.isnan(rows.y)).sum(dtype=np.int32).astype(float)
+        check_count(len(self.rows.y) if xp is jnp else int(count), p)
+        if xp is np and rows.variances is None and rows.covariates is None and (is_traced(sigma) or sigma != 0):
             rows, ties = _collapsed(rows)
-            seen = seen[: len(rows.y)]
-        x = _constant(rows.x)
-        corner, end = (
-            xp.min(x, 1, where=seen, initial=np.inf),
-            xp.max(x, 1, where=seen, initial=-np.inf),
-        )
-        spacing = xp.where(end > corner, (end - corner) / xp.maximum(count - 1, 1), 1.0)
-        system = System(
-            kernel,
-            sigma,
-            rows,
-            count,
-            corner,
-            corner - spacing,
-            level,
-            ties,
-            valid,
-            degree,
-            solver(len(rows.y)),
-            schedule,
-        )
-        if xp is np and (
-            rows.covariates is not None or len(x) > 1 or not _has_distinct(x[0], len(names))
-        ):
+
+        corner, end, level = _landmarks(rows)
+        origin = corner - xp.where(end > corner, (end - corner) / xp.maximum(count - 1, 1), 1.0)
+        level = level if degree >= 0 else np.zeros(len(level))
+        system = System(kernel, sigma, rows, count, corner, origin, level, ties, valid, degree, solver(len(rows.y)), schedule)
+        if xp is np and (rows.covariates is not None or len(rows.x) > 1 or not _has_distinct(rows.x[0], p)):
             R = ordinary_triangle(system)
-            norms = np.linalg.norm(R[:, :-1], axis=0)
-            # Covariates count at their own size, so that their rounding error is not taken for signal.
-            norms[len(names) - len(level) + 1 :] += np.abs(level[:-1]) * np.sqrt(len(rows.y))
-            check_design(R, norms, names, int(count))
-        if presorted:
-            valid = valid * require(
-                (x[0, 1:] >= x[0, :-1]).all(), lambda: "Sharded x must be sorted."
-            )
-        valid = valid * system.process._check_domain(rows.x)
+            # A covariate counts at its own size, so that its rounding error is not taken for signal.
+            offsets = np.append(np.zeros(p + 1 - len(level)), np.abs(level[:-1])) * len(rows.y) ** 0.5
+            check_design(R, np.linalg.norm(R[:, :-1], axis=0) + offsets, self.names(degree), int(count))
+        if shards > 1:
+            valid *= require(rows.x[0] >= preceding(rows.x[0], -np.inf), lambda: "Sharded x must be sorted.")
+        valid *= system.process._check_domain(rows.x)
         return system._replace(valid=valid if isinstance(valid, jax.Array) else np.float64(valid))
+
+
+def _sorted(rows: Rows, sigma: Array) -> tuple[Rows, Array]:
+    order = argsort(rows.x)
+    if namespace(rows.y, order) is np and (gaps := np.isnan(rows.y)).any():
+        order = np.flatnonzero(~gaps) if order is None else order[~gaps[order]]
+    rows = rows if order is None else rows.take(order)
+    # With concrete data and a traced σ, ties are collapsed instead.
+    noisy = namespace(rows) is np if is_traced(sigma) else sigma != 0
+    return rows if noisy else _without_exact_repeats(rows, sigma), order
+
+
+def _landmarks(rows: Rows) -> tuple[Array, Array, Array]:
+    """The least and greatest x, and the greatest covariates and y. No result depends on them."""
+    if namespace(rows) is np:
+        ends = rows.x[:, [0, -1]].T if len(rows.x) == 1 else (rows.x.min(1), rows.x.max(1))
+        return ends[0], ends[1], np.array([column.max() for column in rows.measured()])
+    rows, d = jax.lax.stop_gradient(rows), len(rows.x)
+    columns = [jnp.where(jnp.isnan(rows.y), -np.inf, c) for c in (*-rows.x, *rows.x, *rows.measured())]
+    # One joint reduction makes no temporaries, where each separate one would.
+    tops = jax.lax.reduce(columns, [-np.inf] * len(columns), lambda a, b: list(map(jnp.maximum, a, b)), [0])
+    return -jnp.stack(tops[:d]), jnp.stack(tops[d : 2 * d]), jnp.stack(tops[2 * d :])
 
 
 def _has_distinct(x: np.ndarray, count: int) -> bool:
@@ -243,8 +214,6 @@ def ordinary_triangle(system: System) -> np.ndarray:
 
 def _without_exact_repeats(rows: Rows, sigma: Array) -> Rows:
     """A noiseless observation given twice counts once. Two that disagree are impossible."""
-    if not is_traced(sigma) and sigma != 0:
-        return rows
     xp = namespace(rows, sigma)
     seen, noise = rows.noise(sigma)
     exact = seen & (noise == 0)

@@ -34,7 +34,9 @@ def probability(value: Any, what: str = "level") -> float:
 def _standard(key: Array, shape: tuple[int, ...], df: float = math.inf, shared: int = 0) -> Array:
     """Standard normal or t draws. The last `shared` axes share one χ² draw."""
     first, second = jax.random.split(inputs.random_key(key))
-    draws = random_array(jax.random.normal, first, (inputs.whole_number(shape[0], "n", 1), *shape[1:]))
+    draws = random_array(
+        jax.random.normal, first, (inputs.whole_number(shape[0], "n", 1), *shape[1:])
+    )
     if df == math.inf:
         return draws
     return draws * inverse_chi(second, df, (*shape[: len(shape) - shared], *[1] * shared))

@@ -246,7 +246,9 @@ def _conclude(
         values[name] = np.clip(np.abs(values[name]), *plan.bounds.get(name, (0, np.inf))) * np.sign(
             values[name]
         )
-    silent = search.degenerate or ("sigma" in limits and "sigma" not in plan.bounds and bool(low[-1]))
+    silent = search.degenerate or (
+        "sigma" in limits and "sigma" not in plan.bounds and bool(low[-1])
+    )
     if search.pivot == "sigma":  # An amplitude far above the noise is the noise at zero.
         beyond = theta >= np.minimum(search.far + 5, search.high)
         loud = [k for k in plan.amplitudes if beyond[search.slices[k]].any()]

@@ -38,7 +38,9 @@ def _log_likelihood(system: System) -> Array:
 
 def _checked(system: System) -> System:
     """The system, if the solver can be accurate at its parameters."""
-    return system._replace(valid=system.valid * (1.0 if system.solver == "dense" else statespace.check_gaps(system)))
+    return system._replace(
+        valid=system.valid * (1.0 if system.solver == "dense" else statespace.check_gaps(system))
+    )
 
 
 class GP(Pytree):
@@ -104,11 +106,8 @@ class GP(Pytree):
             else DEGREES[self.trend]
         )
         for term in kernel.terms:
-            if (
-                (isinstance(term, Constant)
-                and degree >= 0)
-                or (isinstance(term, Linear)
-                and degree >= 1)
+            if (isinstance(term, Constant) and degree >= 0) or (
+                isinstance(term, Linear) and degree >= 1
             ):
                 raise ValueError(
                     f"The flat trend would swallow the {type(term).__name__} term, whose tau would "
@@ -160,7 +159,7 @@ class GP(Pytree):
         return Data.read(x, y, yerr, weights, covariates, self.mean, self._is_shift_invariant())
 
     def _system(
-        self, data: Data, sigma: Array = None, sharded: bool = False
+        self, data: Data, sigma: Array = None, shards: int = 1
     ) -> tuple[Kernel, System]:
         columns = len(data.schema.fields)
         kernel = self._kernel(columns)
@@ -169,9 +168,9 @@ class GP(Pytree):
                 np.float64(data.rows.variances is None) if self.sigma is None else host(self.sigma)
             )
         solver = functools.partial(self._solver, kernel, columns)
-        schedule = "lanes" if sharded else self._schedule()
+        schedule = "sharded" if shards > 1 else self._schedule()
         return kernel, data.system(
-            kernel._bind(data.schema), sigma, self._degree(kernel), solver, schedule, sharded
+            kernel._bind(data.schema), sigma, self._degree(kernel), solver, schedule, shards
         )
 
     @boundary
@@ -194,7 +193,9 @@ class GP(Pytree):
         if mesh is None and (
             on_cpu() or not isinstance(x, jax.Array) or not isinstance(y, jax.Array)
         ):
-            value = host(_log_likelihood(_checked(self._system(self._read(*arguments))[1]).padded()))
+            value = host(
+                _log_likelihood(_checked(self._system(self._read(*arguments))[1]).padded())
+            )
             return value * require(value == value, lambda: fitting.SINGULAR)
         value = _resident_log_likelihood(self, arguments, mesh)
         rule = "The likelihood is NaN. x must be finite, and sorted if it is sharded; y must not be infinite; "
@@ -365,11 +366,12 @@ def _resident_log_likelihood(gp: GP, arguments: tuple[Any, ...], mesh: Any) -> A
     """For data that must stay on its devices: every step is traced."""
 
     def value(gp: GP, arguments: tuple[Any, ...]) -> Array:
-        return _log_likelihood(_checked(gp._system(gp._read(*arguments), sharded=mesh is not None)[1]).padded())
+        system = _checked(gp._system(gp._read(*arguments), shards=mesh.size if mesh else 1)[1])
+        return _log_likelihood(system if mesh else system.padded())
 
     if mesh is None:
         return value(gp, arguments)
-    with jax.sharding.use_abstract_mesh(mesh):  # XLA places the lanes; only their summaries travel.
+    with jax.sharding.use_abstract_mesh(mesh):
         return jax.sharding.auto_axes(value, out_sharding=jax.sharding.PartitionSpec())(
             gp, arguments
         )

@@ -9,7 +9,17 @@ import jax
 import numpy as np
 
 from gpjx import inputs, likelihood
-from gpjx.arrays import Array, Internal, assign, boundary, host, is_traced, namespace, random_array, require
+from gpjx.arrays import (
+    Array,
+    Internal,
+    assign,
+    boundary,
+    host,
+    is_traced,
+    namespace,
+    random_array,
+    require,
+)
 from gpjx.data import Data, noise_columns
 from gpjx.distributions import MultivariateNormal, Normal, Points, probability
 from gpjx.fitting import SINGULAR, FitResult
@@ -128,7 +138,7 @@ class Posterior(Pytree):
 
     def _leave_one_out(self) -> Any:
         data, system = self._data, self._system
-        rows, _, order = data.arranged(system.sigma, system.degree)
+        rows, order = data.arranged(system.sigma)
         reduction = self._solved.reduction if len(rows.y) == len(system.rows.y) else None
         residual, precision = host(
             _precision(system._replace(rows=rows, ties=Ties()).padded(), reduction)
@@ -256,7 +266,10 @@ class Posterior(Pytree):
         parts = list(self._draws(question, key, n, n))
         if len(parts) == 1:
             return parts[0]
-        draws, order = namespace(parts).concatenate(parts), random_array(jax.random.uniform, key, (n,)).argsort()
+        draws, order = (
+            namespace(parts).concatenate(parts),
+            random_array(jax.random.uniform, key, (n,)).argsort(),
+        )
         return namespace(draws, order).take(draws, order, 0)
 
     @boundary
@@ -290,8 +303,7 @@ class Posterior(Pytree):
         )
         # Where f is known exactly, deviations are rounding error.
         weights = xp.where(half > 1e-6 * half.max() + 1e-13 * abs(centre), 1 / half, 0.0)
-        batches = self._draws(question, key, count, 16 * max(2**19 // len(half), 1)
-        )
+        batches = self._draws(question, key, count, 16 * max(2**19 // len(half), 1))
         largest = xp.concatenate([(abs(batch - centre) * weights).max(1) for batch in batches])
         half = half * xp.maximum(xp.quantile(largest, level), 1.0)
         return centre - half, centre + half

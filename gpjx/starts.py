@@ -217,11 +217,7 @@ class Search:
             (ordinary_triangle(system)[-1, -1] ** 2 + system.ties.squares / self._weight(system))
             / len(rows.y)
         )
-        size = max(
-            np.abs(rows.y).max(),
-            abs(system.level[-1]),
-            1e-100 if spread else 1.0 * (not system.level[-1]),
-        )
+        size = np.abs(rows.y).max() or 1.0
         self.degenerate = (
             spread <= 2e-15 * size
             and rows.variances is None

@@ -31,6 +31,10 @@ class Rows(NamedTuple):
             lambda a: a[..., index] if isinstance(index, slice) else a.take(index, -1), self
         )
 
+    def measured(self) -> list[Array]:
+        """The covariates, and then y."""
+        return [*(() if self.covariates is None else self.covariates), self.y]
+
     def padded(self, length: int) -> "Rows":
         rest = jax.tree.map(lambda a: pad(a, length), self._replace(y=None))
         return rest._replace(y=pad(self.y, length, np.nan))
@@ -79,7 +83,8 @@ class System(Internal):
     """A model at given parameters with its sorted rows.
 
     The trend is a polynomial in x − corner, which spans the user's and is well conditioned.
-    The covariates and y have had their `level` taken off.
+    For the same reason the covariates and y are taken less `level`, their greatest values, if
+    there is a flat constant to absorb that.
     """
 
     kernel: Kernel
@@ -119,8 +124,8 @@ class System(Internal):
 
     def columns(self, rows: Rows) -> list[Array]:
         """[H, y], zero in absent rows."""
-        covariates = () if rows.covariates is None else rows.covariates
-        columns = [*monomials(rows.x - self.corner[:, None], self.degree), *covariates, rows.y]
+        columns = monomials(rows.x - self.corner[:, None], self.degree)
+        columns += [column - self.level[j] for j, column in enumerate(rows.measured())]
         xp = namespace(rows, self.corner)
         absent = xp.isnan(rows.y)
         return [xp.where(absent, 0.0, column) for column in columns]

@@ -35,11 +35,16 @@ for shard in paths.addressable_shards:
 
 x, y = oracle.sine(100_004)
 gp = gpjx.GP(gpjx.kernels.Brownian(), sigma=0.3)
-assert_allclose(gp.log_marginal_likelihood(split(x), split(y)), gp.log_marginal_likelihood(x, y), rtol=1e-11)
+assert_allclose(
+    gp.log_marginal_likelihood(split(x), split(y)), gp.log_marginal_likelihood(x, y), rtol=1e-11
+)
 if processes == 1:
     slope = jax.jit(jax.grad(gpjx.GP.log_marginal_likelihood))
     compiled = slope.lower(gp, split(x), split(y)).compile()
-    assert_allclose(*(jax.tree.leaves(g) for g in (compiled(gp, split(x), split(y)), slope(gp, x, y))), rtol=1e-8)
+    assert_allclose(
+        *(jax.tree.leaves(g) for g in (compiled(gp, split(x), split(y)), slope(gp, x, y))),
+        rtol=1e-8,
+    )
     # No array on any one device is much more than its quarter.
     shapes = re.findall(r"f64\[([\d,]+)\]", compiled.as_text())
     assert max(max(map(int, shape.split(","))) for shape in shapes) < 0.3 * len(x)

@@ -76,6 +76,7 @@ class Exact:
     def moments(self, cross, columns, prior):
         both = np.hstack([cross, columns])
         weights = both @ self.inverse
+        weights += (both - weights @ self.bordered) @ self.inverse  # One step of refinement.
         return weights[:, : len(self.y)] @ self.y, prior - weights @ both.T
 
     def at(self, new, k=None, degree=None):

@@ -16,7 +16,10 @@ def extended_likelihood(x, y, tau, sigma):
     """The IBM's REML likelihood for each tau, by a diffuse Kalman filter in long double."""
     x, y, q, r = (np.asarray(v, np.longdouble) for v in (x, y, tau**2, sigma**2))
     h, one = x[1] - x[0], np.ones_like(q)
-    level, slope = y[1] * one, (y[1] - y[0]) / h * one  # The state given two points and a flat line.
+    level, slope = (
+        y[1] * one,
+        (y[1] - y[0]) / h * one,
+    )  # The state given two points and a flat line.
     a, b, c = r * one, r / h * one, 2 * r / h**2 + q * h / 3
     logs, squares = 2 * np.log(h) * one, 0 * one
     for d, z in zip(np.diff(x[1:]), y[2:]):
@@ -38,15 +41,22 @@ def test_a_million_points_from_too_smooth_to_interpolating():
     taus = 0.3 * np.array([1e-10, 1e-7, 1e-3, 1.0, 1e3])
     wanted = extended_likelihood(x, y, taus, 0.3).astype(float)
     for schedule in ("sequential", "lanes"):
-        models = [gpjx.GP(gk.IntegratedBrownian(tau=tau), sigma=0.3, schedule=schedule) for tau in taus]
-        assert_allclose([gp.log_marginal_likelihood(x, y) for gp in models], wanted, rtol=0, atol=1e-4)
+        models = [
+            gpjx.GP(gk.IntegratedBrownian(tau=tau), sigma=0.3, schedule=schedule) for tau in taus
+        ]
+        assert_allclose(
+            [gp.log_marginal_likelihood(x, y) for gp in models], wanted, rtol=0, atol=1e-4
+        )
 
 
 def precise(k, degree, x, y, noise, new):
     with mpmath.workdps(90):
         x, y, new = (np.array([mpmath.mpf(v) for v in a]) for a in (x, y, new))
         invert = lambda A: np.array(mpmath.inverse(mpmath.matrix(A.tolist())).tolist())  # noqa: E731
-        return (a.astype(float) for a in oracle.Exact.of(k, degree, x, y, mpmath.mpf(noise), invert=invert).at(new))
+        return (
+            a.astype(float)
+            for a in oracle.Exact.of(k, degree, x, y, mpmath.mpf(noise), invert=invert).at(new)
+        )
 
 
 def ibm_and_ou(s, t):
@@ -79,7 +89,9 @@ def test_the_quintic_spline_crosses_moderate_gaps_and_refuses_longer_ones():
     x, new = np.append(np.arange(1.0, 9), 500 + np.arange(8)), np.array([8.5, 250, 499, 503])
     mean, covariance = precise(oracle.quintic, 2, x, y, 1.0, new)
     prediction = gp.condition(x, y).predict(new)
-    assert_allclose([prediction.mean, prediction.variance], [mean, covariance.diagonal()], rtol=1e-7)
+    assert_allclose(
+        [prediction.mean, prediction.variance], [mean, covariance.diagonal()], rtol=1e-7
+    )
     with pytest.raises(ValueError, match="cannot cross a gap"):
         gp.condition(x + 1e5 * (x > 9), y)
 
@@ -102,7 +114,11 @@ def test_queries_a_rounding_error_from_exact_data_disturb_nothing():
     posterior = gpjx.GP(sigma=0).condition(x, y)
     crowded = posterior.predict(np.hstack([2.0, np.nextafter(x, 9), np.nextafter(x, -9)]))
     assert_allclose(crowded.mean, np.hstack([posterior.predict(2.0).mean, y, y]), rtol=1e-10)
-    assert_allclose(crowded.variance, np.append(posterior.predict(2.0).variance, 0 * crowded.mean[1:]), atol=1e-13)
+    assert_allclose(
+        crowded.variance,
+        np.append(posterior.predict(2.0).variance, 0 * crowded.mean[1:]),
+        atol=1e-13,
+    )
 
 
 def test_finite_priors_match_the_oracle_and_approach_the_flat_trend(solver):
@@ -111,11 +127,18 @@ def test_finite_priors_match_the_oracle_and_approach_the_flat_trend(solver):
     for C in (1e1, 1e3, 1e5):
         kernel = gk.Constant(tau=C**0.5) + gk.Linear(tau=C**0.5) + gk.IntegratedBrownian()
         posterior = gpjx.GP(kernel, sigma=0.8, trend=None, solver=solver).condition(x, y)
-        truth = oracle.Exact.of(lambda s, t, C=C: C * (1 + s * t) + oracle.ibm(s, t), -1, x, y, 0.64)
+        truth = oracle.Exact.of(
+            lambda s, t, C=C: C * (1 + s * t) + oracle.ibm(s, t), -1, x, y, 0.64
+        )
         assert_allclose(posterior.log_marginal_likelihood, truth.log_likelihood, rtol=1e-8)
         assert_allclose(posterior.predict(new).mean, truth.at(new)[0], rtol=1e-7)
         limit = posterior.log_marginal_likelihood + np.log(2 * np.pi * C)
-        errors.append([limit - flat.log_marginal_likelihood, *(posterior.predict(new).variance - flat.predict(new).variance)])
+        errors.append(
+            [
+                limit - flat.log_marginal_likelihood,
+                *(posterior.predict(new).variance - flat.predict(new).variance),
+            ]
+        )
     assert (np.abs(errors) < np.array([[1e-0], [1e-2], [1e-4]])).all()
 
 
@@ -128,8 +151,12 @@ def test_many_blocks_agree_with_the_dense_solver(schedule, x64):
 
     def both(**route):
         def value(kernel, x):
-            return gpjx.GP(kernel, sigma=0.3, **route).log_marginal_likelihood(x, y, covariates=covariates)
+            return gpjx.GP(kernel, sigma=0.3, **route).log_marginal_likelihood(
+                x, y, covariates=covariates
+            )
 
-        return np.hstack(jax.tree.leaves(jax.jit(jax.value_and_grad(value, (0, 1)))(gk.Matern32(), x)))
+        return np.hstack(
+            jax.tree.leaves(jax.jit(jax.value_and_grad(value, (0, 1)))(gk.Matern32(), x))
+        )
 
     assert_allclose(both(schedule=schedule), both(solver="dense"), rtol=1e-7, atol=1e-7)

@@ -28,39 +28,93 @@ def cauchy(s, t, width):
 
 
 CASES = {
-    "Brownian": Case(lambda a, u: gk.Brownian(tau=a * u**-0.5), lambda s, t, u: oracle.brownian(s, t) / u, 0),
-    "IBM": Case(lambda a, u: gk.IntegratedBrownian(tau=a * u**-1.5), lambda s, t, u: oracle.ibm(s, t) / u**3, 1),
-    "quintic": Case(lambda a, u: gk.IntegratedBrownian(tau=a * u**-2.5 / 4, order=2), lambda s, t, u: oracle.quintic(s, t) / u**5 / 16, 2),
-    "ReLU": Case(lambda a, u: gk.ReLU(tau=a / u, knots=KNOTS), lambda s, t, u: oracle.relu(s, t, KNOTS) / u**2, 1, shiftable=False),
-    "Constant + Linear": Case(lambda a, u: gk.Constant(tau=a) + gk.Linear(tau=a / u), lambda s, t, u: 1 + s * t / u**2, -1, shiftable=False),
-    "Matern12": Case(lambda a, u: gk.Matern12(tau=a, lengthscale=u), lambda s, t, u: oracle.matern(0, (s - t) / u), 0),
-    "Matern32": Case(lambda a, u: gk.Matern32(tau=a, lengthscale=u), lambda s, t, u: oracle.matern(1, (s - t) / u), -1),
-    "Matern52": Case(lambda a, u: gk.Matern52(tau=a, lengthscale=u), lambda s, t, u: oracle.matern(2, (s - t) / u), 0),
-    "SHO": Case(lambda a, u: gk.SHO(tau=a, period=3 * u, quality=u), lambda s, t, u: oracle.sho(s - t, 3 * u, u), 0, shiftable=False),
+    "Brownian": Case(
+        lambda a, u: gk.Brownian(tau=a * u**-0.5), lambda s, t, u: oracle.brownian(s, t) / u, 0
+    ),
+    "IBM": Case(
+        lambda a, u: gk.IntegratedBrownian(tau=a * u**-1.5),
+        lambda s, t, u: oracle.ibm(s, t) / u**3,
+        1,
+    ),
+    "quintic": Case(
+        lambda a, u: gk.IntegratedBrownian(tau=a * u**-2.5 / 4, order=2),
+        lambda s, t, u: oracle.quintic(s, t) / u**5 / 16,
+        2,
+    ),
+    "ReLU": Case(
+        lambda a, u: gk.ReLU(tau=a / u, knots=KNOTS),
+        lambda s, t, u: oracle.relu(s, t, KNOTS) / u**2,
+        1,
+        shiftable=False,
+    ),
+    "Constant + Linear": Case(
+        lambda a, u: gk.Constant(tau=a) + gk.Linear(tau=a / u),
+        lambda s, t, u: 1 + s * t / u**2,
+        -1,
+        shiftable=False,
+    ),
+    "Matern12": Case(
+        lambda a, u: gk.Matern12(tau=a, lengthscale=u),
+        lambda s, t, u: oracle.matern(0, (s - t) / u),
+        0,
+    ),
+    "Matern32": Case(
+        lambda a, u: gk.Matern32(tau=a, lengthscale=u),
+        lambda s, t, u: oracle.matern(1, (s - t) / u),
+        -1,
+    ),
+    "Matern52": Case(
+        lambda a, u: gk.Matern52(tau=a, lengthscale=u),
+        lambda s, t, u: oracle.matern(2, (s - t) / u),
+        0,
+    ),
+    "SHO": Case(
+        lambda a, u: gk.SHO(tau=a, period=3 * u, quality=u),
+        lambda s, t, u: oracle.sho(s - t, 3 * u, u),
+        0,
+        shiftable=False,
+    ),
     "Brownian + Seasonal": Case(
-        lambda a, u: gk.Seasonal(tau=a, period=2 * u, harmonics=1, lengthscale=5 * u) + gk.Brownian(tau=a * u**-0.5),
+        lambda a, u: (
+            gk.Seasonal(tau=a, period=2 * u, harmonics=1, lengthscale=5 * u)
+            + gk.Brownian(tau=a * u**-0.5)
+        ),
         lambda s, t, u: oracle.seasonal(s - t, 2 * u, 1, 5 * u) + oracle.brownian(s, t) / u,
         0,
     ),
     "Matern32 * Seasonal": Case(
-        lambda a, u: gk.Matern32(tau=a, lengthscale=2 * u) * gk.Seasonal(period=3 * u, harmonics=1, lengthscale=9 * u),
-        lambda s, t, u: oracle.matern(1, (s - t) / (2 * u)) * oracle.seasonal(s - t, 3 * u, 1, 9 * u),
+        lambda a, u: (
+            gk.Matern32(tau=a, lengthscale=2 * u)
+            * gk.Seasonal(period=3 * u, harmonics=1, lengthscale=9 * u)
+        ),
+        lambda s, t, u: (
+            oracle.matern(1, (s - t) / (2 * u)) * oracle.seasonal(s - t, 3 * u, 1, 9 * u)
+        ),
         0,
     ),
     "RBF * Periodic": Case(
         lambda a, u: gk.RBF(tau=a, lengthscale=3 * u) * gk.Periodic(period=2 * u, lengthscale=0.8),
-        lambda s, t, u: np.exp(-0.5 * ((s - t) / (3 * u)) ** 2 - 2 * np.sin(np.pi * (s - t) / (2 * u)) ** 2 / 0.64),
+        lambda s, t, u: np.exp(
+            -0.5 * ((s - t) / (3 * u)) ** 2 - 2 * np.sin(np.pi * (s - t) / (2 * u)) ** 2 / 0.64
+        ),
         0,
         fast=False,
     ),
     "RationalQuadratic + Custom": Case(
-        lambda a, u: gk.RationalQuadratic(tau=a, lengthscale=u, alpha=0.7) + gk.Custom(cauchy, tau=a, width=2 * u),
+        lambda a, u: (
+            gk.RationalQuadratic(tau=a, lengthscale=u, alpha=0.7)
+            + gk.Custom(cauchy, tau=a, width=2 * u)
+        ),
         lambda s, t, u: (1 + (s - t) ** 2 / (1.4 * u**2)) ** -0.7 + cauchy(s, t, 2 * u),
         1,
         fast=False,
     ),
 }
-ROUTES = {"dense": {"solver": "dense"}, "sequential": {"schedule": "sequential"}, "lanes": {"schedule": "lanes"}}
+ROUTES = {
+    "dense": {"solver": "dense"},
+    "sequential": {"schedule": "sequential"},
+    "lanes": {"schedule": "lanes"},
+}
 every = pytest.mark.parametrize(
     ("case", "route"),
     [
@@ -107,11 +161,15 @@ def test_plain_calls_match_the_oracle_in_any_order_offset_and_scale(case, route)
         wanted = np.hstack([truth.log_likelihood, mean, covariance.diagonal()])
         gp, order = model(case, route, P), np.random.default_rng(seed).permutation(len(x))
         assert_allclose(np.hstack(answers(gp, x, y, w)), wanted, rtol=1e-9, atol=1e-10)
-        assert_allclose(np.hstack(answers(gp, x[order], y[order], w[order])), wanted, rtol=1e-9, atol=1e-10)
+        assert_allclose(
+            np.hstack(answers(gp, x[order], y[order], w[order])), wanted, rtol=1e-9, atol=1e-10
+        )
 
         c = 10.0 ** (6 * (seed - 1))
         _, scaled_mean, variance = answers(model(case, route, P * [c, 1, c]), x, c * y, w)
-        assert_allclose(np.hstack([scaled_mean / c, variance / c**2]), wanted[1:], rtol=1e-9, atol=1e-10)
+        assert_allclose(
+            np.hstack([scaled_mean / c, variance / c**2]), wanted[1:], rtol=1e-9, atol=1e-10
+        )
         if case.shiftable:
             moved = answers(model(case, route, P * [1, c, 1]), c * (x - 1e4), y, w, c * (NEW - 1e4))
             assert_allclose(np.hstack(moved[1:]), wanted[1:], rtol=1e-7, atol=1e-8)
@@ -129,7 +187,9 @@ def test_jit_vmap_and_grad_match_the_oracle(case, route, x64):
     ps, batch = np.array([P, P * [2, 0.35, 0.5]]), [data(0), data(1)]
     results = jax.jit(jax.vmap(traced))(ps, *map(np.array, zip(*batch)))
     for i, (p, (x, y, w)) in enumerate(zip(ps, batch)):
-        value, (by_p, by_x, by_y), (mean, variance) = jax.tree.map(lambda a, i=i: np.asarray(a)[i], results)
+        value, (by_p, by_x, by_y), (mean, variance) = jax.tree.map(
+            lambda a, i=i: np.asarray(a)[i], results
+        )
         truth = exact(case, p, x, y, w)
         assert_allclose(value, truth.log_likelihood, rtol=1e-9)
         assert_allclose(mean, truth.at(NEW)[0], rtol=1e-7, atol=1e-9)
@@ -146,7 +206,9 @@ def test_jit_vmap_and_grad_match_the_oracle(case, route, x64):
 @pytest.mark.parametrize("route", ROUTES.values(), ids=ROUTES)
 def test_second_derivatives(route, x64):
     case, (x, y, w) = CASES["Matern32"]._replace(degree=0), data(0)
-    hessian = jax.jit(jax.hessian(lambda p: model(case, route, p).log_marginal_likelihood(x, y, weights=w)))(P)
+    hessian = jax.jit(
+        jax.hessian(lambda p: model(case, route, p).log_marginal_likelihood(x, y, weights=w))
+    )(P)
 
     def slope(p):
         return oracle.difference(lambda p: exact(case, p, x, y, w).log_likelihood, p, 1e-4)
@@ -171,7 +233,9 @@ def test_gradients_of_predictions_and_draws(solver, x64):
 
     def draw(scale, key):  # Scaling y, tau and sigma together scales each draw.
         gp = model(case, {"solver": solver}, P * jnp.array([scale, 1, scale]))
-        return gp.condition(x, scale * y, weights=w).sample(key, NEW[[0, 1, 2]]).sum()
+        return (
+            gp.condition(x, scale * np.nan_to_num(y), weights=w).sample(key, NEW[[0, 1, 2]]).sum()
+        )
 
     keys = jax.random.split(jax.random.key(0), 2)
     values, slopes = jax.jit(jax.vmap(jax.value_and_grad(draw), (None, 0)))(1.0, keys)

@@ -17,9 +17,15 @@ def test_a_mesh_gives_the_single_device_answers(processes):
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
     here = Path(__file__).parent
-    options = {"env": {**os.environ, "PYTHONPATH": str(here.parent)}, "stdout": subprocess.PIPE, "text": True}
+    options = {
+        "env": {**os.environ, "PYTHONPATH": str(here.parent)},
+        "stdout": subprocess.PIPE,
+        "text": True,
+    }
     command = [sys.executable, here / "on_a_mesh.py", str(processes)]
-    workers = [subprocess.Popen([*command, str(rank), str(port)], **options) for rank in range(processes)]
+    workers = [
+        subprocess.Popen([*command, str(rank), str(port)], **options) for rank in range(processes)
+    ]
     try:
         assert all("agreed" in worker.communicate(timeout=240)[0] for worker in workers)
     finally:

@@ -15,11 +15,17 @@ X, Y = oracle.sine(60)
 def best(objective, start):
     """The oracle's own maximum, in log space."""
     options = {"xatol": 1e-8, "fatol": 1e-12}
-    return np.exp(optimize.minimize(lambda v: -objective(*np.exp(v)), np.log(start), method="Nelder-Mead", options=options).x)
+    return np.exp(
+        optimize.minimize(
+            lambda v: -objective(*np.exp(v)), np.log(start), method="Nelder-Mead", options=options
+        ).x
+    )
 
 
 def likelihood(tau, sigma, extra=0.0):
-    return oracle.Exact.of(lambda s, t: tau**2 * oracle.ibm(s, t), 1, X, Y, sigma**2 + extra).log_likelihood
+    return oracle.Exact.of(
+        lambda s, t: tau**2 * oracle.ibm(s, t), 1, X, Y, sigma**2 + extra
+    ).log_likelihood
 
 
 def found(posterior):
@@ -30,7 +36,11 @@ def found(posterior):
 def test_mgcv_reml_splines(name, expected, table):
     case = expected["mgcv_reml_cubic_spline"][name]
     data = table(case["file"])
-    x, y = (data["times"], data["accel"]) if name == "mcycle" else (data["Exper"], np.log(data["WeeklyEarnings"]))
+    x, y = (
+        (data["times"], data["accel"])
+        if name == "mcycle"
+        else (data["Exper"], np.log(data["WeeklyEarnings"]))
+    )
     posterior = gpjx.GP().fit(x, y)
     got = [posterior.kernel.tau / posterior.sigma, posterior.sigma, posterior.edf]
     assert_allclose(got, [case["gamma"], case["sigma2"] ** 0.5, case["edf"]], rtol=1e-3)
@@ -46,7 +56,9 @@ def test_nile(solver):
 def test_tau_is_fitted_without_noise(solver):
     x = np.linspace(0.2, 0.8, 5)
     y = np.sin(15 * x) + 15 * np.exp(-(x**3) / 2) + 0.5 * (x - 0.5) ** 2 + 5 * np.log(x + 0.1) + 7
-    assert_allclose(found(gpjx.GP(gk.Brownian(), sigma=0, solver=solver).fit(x, y)), [3.943306705, 0], rtol=1e-9)
+    assert_allclose(
+        found(gpjx.GP(gk.Brownian(), sigma=0, solver=solver).fit(x, y)), [3.943306705, 0], rtol=1e-9
+    )
 
 
 def test_mauna_loa(expected, table):
@@ -62,7 +74,9 @@ def test_mauna_loa(expected, table):
         )
         return gpjx.GP(kernel, sigma=noise_var**0.5, trend=None)
 
-    assert_allclose(model(**expected["mauna_loa"]["hyper"]).log_marginal_likelihood(x, y), -83.21465, atol=1e-5)
+    assert_allclose(
+        model(**expected["mauna_loa"]["hyper"]).log_marginal_likelihood(x, y), -83.21465, atol=1e-5
+    )
     posterior = model(50, 50, 2, 100, 1, 0.5, 1, 1, 0.1, 0.1, 0.01).fit(x, y, fixed="period")
     assert posterior.log_marginal_likelihood >= -83.22
     assert posterior.kernel[1][1].period == 1
@@ -85,16 +99,26 @@ def test_fixed_bounds_yerr_and_priors():
     bounded = gpjx.GP().fit(X, Y, bounds={"tau": (None, 0.1)})
     assert_allclose(found(bounded), found(held), rtol=1e-4)
     assert bounded.kernel.tau <= 0.1 and "ran to a limit of their range: tau" in bounded.summary()
-    assert_allclose(found(gpjx.GP().fit(X, Y, yerr=0.2)), best(lambda *p: likelihood(*p, 0.04), [1, 0.3]), rtol=1e-4)
+    assert_allclose(
+        found(gpjx.GP().fit(X, Y, yerr=0.2)),
+        best(lambda *p: likelihood(*p, 0.04), [1, 0.3]),
+        rtol=1e-4,
+    )
     pulled = gpjx.GP().fit(X, Y, log_prior=lambda p: -8 * jnp.log(p["tau"] / 3) ** 2)
-    assert_allclose(found(pulled), best(lambda t, s: likelihood(t, s) - 8 * np.log(t / 3) ** 2, [1, 0.3]), rtol=1e-4)
+    assert_allclose(
+        found(pulled),
+        best(lambda t, s: likelihood(t, s) - 8 * np.log(t / 3) ** 2, [1, 0.3]),
+        rtol=1e-4,
+    )
     assert_allclose(pulled.log_marginal_likelihood, likelihood(*found(pulled)), rtol=1e-10)
     assert found(gpjx.GP(sigma=0.5).fit(X, Y, fixed=("tau", "sigma"))) == [1, 0.5]
 
 
 @pytest.mark.parametrize("optimizer", [optax.adam(0.05), optax.lbfgs()], ids=["adam", "lbfgs"])
 def test_any_optax_optimizer(optimizer):
-    assert_allclose(found(gpjx.GP().fit(X, Y, optimizer=optimizer)), best(likelihood, [1, 0.3]), rtol=1e-3)
+    assert_allclose(
+        found(gpjx.GP().fit(X, Y, optimizer=optimizer)), best(likelihood, [1, 0.3]), rtol=1e-3
+    )
 
 
 def test_a_fit_that_stops_short_warns():
@@ -106,10 +130,19 @@ def test_a_fit_that_stops_short_warns():
 def test_the_highest_of_two_peaks_wins():
     x, winners = np.linspace(0, 1, 200), set()
     for amplitude in np.linspace(0.3, 0.8, 8):
-        y = 3 * np.sin(5 * x) + amplitude * np.sin(130 * x) + 0.25 * np.random.default_rng(0).standard_normal(200)
+        y = (
+            3 * np.sin(5 * x)
+            + amplitude * np.sin(130 * x)
+            + 0.25 * np.random.default_rng(0).standard_normal(200)
+        )
         posterior = gpjx.GP().fit(x, y)
-        scan = [oracle.Exact.of(lambda s, t, g=g: g**2 * oracle.ibm(s, t), 1, x, y, 1.0) for g in np.geomspace(10, 1e5, 25)]
-        highest = max(-0.5 * (e.df * np.log(2 * np.pi * np.e * e.rss / e.df) + e.logdet) for e in scan)
+        scan = [
+            oracle.Exact.of(lambda s, t, g=g: g**2 * oracle.ibm(s, t), 1, x, y, 1.0)
+            for g in np.geomspace(10, 1e5, 25)
+        ]
+        highest = max(
+            -0.5 * (e.df * np.log(2 * np.pi * np.e * e.rss / e.df) + e.logdet) for e in scan
+        )
         assert posterior.log_marginal_likelihood > highest - 1e-5
         winners.add(posterior.edf > 30)
     assert winners == {False, True}
@@ -162,7 +195,9 @@ def test_several_inputs_with_repeated_rows_and_an_idle_column():
 
     def value(v):
         r = np.linalg.norm((points[:, None] - points) / np.exp(v[1:4]), axis=2)
-        return oracle.Exact(np.exp(2 * v[0]) * oracle.matern(2, r), np.ones((100, 1)), y, np.exp(2 * v[4]) + 1e-4).log_likelihood
+        return oracle.Exact(
+            np.exp(2 * v[0]) * oracle.matern(2, r), np.ones((100, 1)), y, np.exp(2 * v[4]) + 1e-4
+        ).log_likelihood
 
     v = np.log(np.hstack([posterior.kernel.tau, posterior.kernel.lengthscale, posterior.sigma]))
     assert_allclose(oracle.difference(value, v, 1e-4), 0, atol=5e-3)
@@ -172,7 +207,9 @@ def test_several_inputs_with_repeated_rows_and_an_idle_column():
 def test_intervals_for_the_parameters_come_from_the_curvature():
     posterior = gpjx.GP().fit(X, Y)
     v = np.log(found(posterior))
-    hessian = oracle.difference(lambda v: oracle.difference(lambda v: likelihood(*np.exp(v)), v, 1e-3), v, 1e-3)
+    hessian = oracle.difference(
+        lambda v: oracle.difference(lambda v: likelihood(*np.exp(v)), v, 1e-3), v, 1e-3
+    )
     row = next(line for line in posterior.summary().splitlines() if line.startswith("  tau"))
     wanted = np.exp(v[0] + np.array([0, -1.96, 1.96]) * np.linalg.inv(-hessian)[0, 0] ** 0.5)
     assert_allclose(list(map(float, row.split()[1:])), wanted, rtol=1e-3)
@@ -185,7 +222,9 @@ def test_the_summary_detects_correlated_noise_and_only_that():
     smooth, doppler = np.sin(8 * x), 5 * np.sqrt(x * (1 - x)) * np.sin(2.1 * np.pi / (x + 0.05))
     for seed in range(3):
         white = 0.3 * np.random.default_rng(seed).standard_normal(500)
-        assert "Matern12" in gpjx.GP().fit(x, smooth + signal.lfilter([1], [1, -0.7], white)).summary()
+        assert (
+            "Matern12" in gpjx.GP().fit(x, smooth + signal.lfilter([1], [1, -0.7], white)).summary()
+        )
         for curve in (smooth, doppler, 3.0 * (x > 0.4), 0 * x):
             assert "Matern12" not in gpjx.GP().fit(x, curve + white).summary()
 
@@ -223,13 +262,17 @@ def test_fit_many_gives_the_answers_of_fit_and_isolates_bad_series():
     with pytest.warns(gpjx.ConvergenceWarning, match=r"indices \[3, 7\]"):
         fits = gpjx.GP().fit_many(xs, ys)
     frame = fits.to_frame()
-    assert len(fits) == 41 and list(fits.errors) == [3, 7] == list(frame.index[frame.status == "failed"])
+    assert len(fits) == 41 and list(fits.errors) == [3, 7] == list(
+        frame.index[frame.status == "failed"]
+    )
     assert not fits[3] and fits[9].fit_result.noise_at_zero
     with pytest.raises(ValueError, match="Series 7 failed: x must be finite"):
         fits[7].predict()
     for i in set(range(41)) - {3, 7}:
         alone = gpjx.GP().fit(xs[i], ys[i])
-        assert_allclose([found(fits[i]), frame.loc[i, ["tau", "sigma"]]], [found(alone)] * 2, rtol=1e-9)
+        assert_allclose(
+            [found(fits[i]), frame.loc[i, ["tau", "sigma"]]], [found(alone)] * 2, rtol=1e-9
+        )
     assert_allclose(fits[-1].predict(NEW := [1.0, 12.0]).mean, alone.predict(NEW).mean, rtol=1e-9)
 
 

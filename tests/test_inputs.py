@@ -28,7 +28,11 @@ def at(posterior, x):
 
 def test_ties(solver):
     posterior = gpjx.GP(solver=solver).condition([0, 1, 1, 2, 3, 3, 4], [0, 1, 3, 2, 5, 3, 4])
-    assert_allclose([*at(posterior, 1), posterior.log_marginal_likelihood], [1.647058824, 0.275401070, -10.031391157], atol=1e-9)
+    assert_allclose(
+        [*at(posterior, 1), posterior.log_marginal_likelihood],
+        [1.647058824, 0.275401070, -10.031391157],
+        atol=1e-9,
+    )
 
 
 @pytest.mark.parametrize(
@@ -55,7 +59,16 @@ def test_types_and_the_callers_arrays(solver):
     gp, frozen = gpjx.GP(solver=solver), np.repeat(X, 2)[::2]
     frozen.flags.writeable = False
     wanted = at(gp.condition(X, (Y > 2) * 1.0), 2.5)
-    for x in (list(X), range(6), X.astype(np.uint8), X.astype(np.float32), frozen, X[:, None], jax.numpy.arange(6), pd.Index(X)):
+    for x in (
+        list(X),
+        range(6),
+        X.astype(np.uint8),
+        X.astype(np.float32),
+        frozen,
+        X[:, None],
+        jax.numpy.arange(6),
+        pd.Index(X),
+    ):
         assert_array_equal(at(gp.condition(x, Y > 2), 2.5), wanted)
     x, y, w = X[::-1].copy(), Y.copy(), np.ones(6)
     posterior = gp.condition(x, y, weights=w)
@@ -72,7 +85,9 @@ def test_offsets_in_both_modes(solver):
         for mode in (False, True):
             with jax.enable_x64(mode):
                 posterior = gp.condition(offset + 1000 * np.arange(6), Y)
-                assert_allclose(at(posterior, offset + np.array([9000, -2000, 2500])), wanted, rtol=1e-10)
+                assert_allclose(
+                    at(posterior, offset + np.array([9000, -2000, 2500])), wanted, rtol=1e-10
+                )
                 assert isinstance(posterior.predict().mean, jax.Array if mode else np.ndarray)
                 assert isinstance(posterior.log_marginal_likelihood, jax.Array if mode else float)
 
@@ -90,7 +105,9 @@ def test_exact_repeats_count_once(solver, x64):
     x, y = np.append(X, 2), np.append(Y, 2)
     assert_allclose(at(gp.condition(x, y), 2.5), at(gp.condition(X, Y), 2.5))
     traced = jax.jit(gpjx.GP.log_marginal_likelihood)
-    assert_allclose([traced(gp, x, y), gp.log_marginal_likelihood(x, y)], gp.log_marginal_likelihood(X, Y))
+    assert_allclose(
+        [traced(gp, x, y), gp.log_marginal_likelihood(x, y)], gp.log_marginal_likelihood(X, Y)
+    )
     assert np.isnan(traced(gp, x, np.append(Y, 3)))
 
 
@@ -101,7 +118,9 @@ def test_nearby_sizes_share_compilations(compilations):
         posterior = gpjx.GP().fit(x, y)
         posterior.predict().interval(0.95)
         assert n in (500, 513) or len(compilations) == before
-    truth = oracle.Exact.of(lambda s, t: posterior.kernel.tau**2 * oracle.ibm(s, t), 1, x, y, posterior.sigma**2)
+    truth = oracle.Exact.of(
+        lambda s, t: posterior.kernel.tau**2 * oracle.ibm(s, t), 1, x, y, posterior.sigma**2
+    )
     assert_allclose(posterior.log_marginal_likelihood, truth.log_likelihood, rtol=1e-9)
 
 
@@ -110,7 +129,9 @@ def test_tracing_without_64_bit_mode():
     with pytest.raises(ValueError, match="jax_enable_x64"):
         jax.jit(gp.log_marginal_likelihood)(x, Y)
     inside = jax.jit(lambda c: (c * x).sum() * 0 + gp.log_marginal_likelihood(x, Y))(1.0)
-    assert_allclose([inside, gp.log_marginal_likelihood(x, Y)], gp.log_marginal_likelihood(X, Y), rtol=1e-6)
+    assert_allclose(
+        [inside, gp.log_marginal_likelihood(x, Y)], gp.log_marginal_likelihood(X, Y), rtol=1e-6
+    )
     assert not jax.config.jax_enable_x64
 
 
@@ -119,12 +140,23 @@ def test_bad_values_under_a_trace_give_nan(solver, x64):
     def values(x=X, y=Y, w=np.ones(6), tau=1.0, sigma=1.0, new=np.ones(1), z=X**2):
         gp = gpjx.GP(gk.Brownian(tau=tau), sigma=sigma, trend="linear", solver=solver)
         posterior = gp.condition(x, y, weights=w, covariates=z)
-        return jax.numpy.hstack([posterior.predict(new, component="smooth").variance, posterior.log_marginal_likelihood])
+        return jax.numpy.hstack(
+            [posterior.predict(new, component="smooth").variance, posterior.log_marginal_likelihood]
+        )
 
     good = {"x": X, "y": Y, "w": np.ones(6), "tau": 1.0, "sigma": 1.0, "new": np.ones(1), "z": X**2}
     assert np.isfinite(values(**good)).all()
     spoil = lambda a, v: np.where(X == 3, v, a)  # noqa: E731
-    for bad in ({"x": spoil(X, np.nan)}, {"x": spoil(X, np.inf)}, {"y": spoil(Y, np.inf)}, {"y": Y * np.nan}, {"w": spoil(1.0, -50)}, {"tau": -1.0}, {"sigma": -1.0}, {"z": 2 * X}):
+    for bad in (
+        {"x": spoil(X, np.nan)},
+        {"x": spoil(X, np.inf)},
+        {"y": spoil(Y, np.inf)},
+        {"y": Y * np.nan},
+        {"w": spoil(1.0, -50)},
+        {"tau": -1.0},
+        {"sigma": -1.0},
+        {"z": 2 * X},
+    ):
         assert np.isnan(values(**{**good, **bad})).all(), bad
     assert np.isnan(values(**{**good, "new": np.full(1, np.nan)})[0])
 
@@ -156,7 +188,13 @@ BAD_DATA = [
 def test_bad_data_in_every_entry_point(changes, message):
     arguments = {"x": X, "y": Y, **changes}
     x, y, gp = arguments.pop("x"), arguments.pop("y"), gpjx.GP()
-    for method in (gp.log_marginal_likelihood, gp.condition, gp.fit, gp.marginalize, gpjx.linear_regression):
+    for method in (
+        gp.log_marginal_likelihood,
+        gp.condition,
+        gp.fit,
+        gp.marginalize,
+        gpjx.linear_regression,
+    ):
         with pytest.raises((ValueError, TypeError), match=message):
             method(x, y, **arguments)
 
@@ -216,7 +254,9 @@ DATES = {
 def test_dates_count_in_days(x):
     posterior, plain = gpjx.GP().condition(x, Y), gpjx.GP().condition(X, Y)
     assert_allclose(at(posterior, x[2:4]), at(plain, [2, 3]), rtol=1e-10)
-    assert_allclose(posterior.predict(x[2], derivative=1).mean, plain.predict(2, derivative=1).mean, rtol=1e-10)
+    assert_allclose(
+        posterior.predict(x[2], derivative=1).mean, plain.predict(2, derivative=1).mean, rtol=1e-10
+    )
     assert_allclose(posterior.integral(x[1], x[4]).mean, plain.integral(1, 4).mean, rtol=1e-10)
     with pytest.raises(TypeError, match="as when the model was fitted"):
         posterior.predict([1.0])
@@ -227,7 +267,10 @@ def test_dates_count_in_days(x):
 def test_knots_as_dates_and_frames_of_predictions():
     zoned = DATES["zoned"]
     posterior = gpjx.GP(gk.ReLU(knots=zoned[[2, 3]])).condition(zoned, Y)
-    assert_allclose(at(posterior, zoned.tz_convert("UTC")), at(gpjx.GP(gk.ReLU(knots=[2, 3])).condition(X, Y), X))
+    assert_allclose(
+        at(posterior, zoned.tz_convert("UTC")),
+        at(gpjx.GP(gk.ReLU(knots=[2, 3])).condition(X, Y), X),
+    )
     with pytest.raises(TypeError, match="with a time zone"):
         posterior.predict(DAYS)
     query = pd.Series(zoned[:2], index=["b", "a"])
@@ -244,25 +287,43 @@ def test_frames_match_by_name_and_categories_become_indicators(library):
     frame = library.DataFrame({"a": a, "b": b, "group": group, "y\x1b[2J": y})
     indicators = np.c_[group == "north", group == "west"]
 
-    posterior = gpjx.GP(gk.RBF(columns="b")).condition(frame[["a", "b"]], frame["y\x1b[2J"], covariates=frame[["group"]])
+    posterior = gpjx.GP(gk.RBF(columns="b")).condition(
+        frame[["a", "b"]], frame["y\x1b[2J"], covariates=frame[["group"]]
+    )
     plain = gpjx.GP(gk.RBF(columns=1)).condition(np.c_[a, b], y, covariates=indicators)
-    assert_allclose(posterior.predict(frame[["b", "a"]][:1], covariates=frame[:1]).mean, plain.predict().mean[:1])
-    assert "group[north]" in posterior.summary() and "on a, b" in posterior.summary() and "\x1b" not in posterior.summary()
+    assert_allclose(
+        posterior.predict(frame[["b", "a"]][:1], covariates=frame[:1]).mean,
+        plain.predict().mean[:1],
+    )
+    assert (
+        "group[north]" in posterior.summary()
+        and "on a, b" in posterior.summary()
+        and "\x1b" not in posterior.summary()
+    )
     with pytest.raises(ValueError, match=r"lacks the fitted columns \['b'\]"):
         posterior.predict(frame[["a"]], covariates=frame)
 
     regression = gpjx.linear_regression(frame[["a", "group"]], y)
     assert regression.names == ["intercept", "a", "group[north]", "group[west]"]
-    assert_allclose(regression.predict(frame[:2]).mean, gpjx.linear_regression(np.c_[a, indicators], y).predict(np.c_[a, indicators][:2]).mean)
+    assert_allclose(
+        regression.predict(frame[:2]).mean,
+        gpjx.linear_regression(np.c_[a, indicators], y).predict(np.c_[a, indicators][:2]).mean,
+    )
     with pytest.raises(ValueError, match="'south', which the model has not seen"):
         regression.predict(library.DataFrame({"a": [0.0], "group": ["south"]}))
 
 
 def test_declared_categories_keep_their_order():
     levels = ["low", "unused", "high"]
-    for column in (pd.Series(["high", "low"] * 3, dtype=pd.CategoricalDtype(levels), name="g"), pl.Series("g", ["high", "low"] * 3, pl.Enum(levels))):
+    for column in (
+        pd.Series(["high", "low"] * 3, dtype=pd.CategoricalDtype(levels), name="g"),
+        pl.Series("g", ["high", "low"] * 3, pl.Enum(levels)),
+    ):
         assert gpjx.linear_regression(column, Y).names == ["intercept", "g[high]"]
-    assert gpjx.linear_regression(pd.Series([3, 1] * 3, dtype="category", name="g"), Y).names[1] == "g[3]"
+    assert (
+        gpjx.linear_regression(pd.Series([3, 1] * 3, dtype="category", name="g"), Y).names[1]
+        == "g[3]"
+    )
 
 
 def test_memory_is_linear_in_observations_and_points():
@@ -274,5 +335,7 @@ draws, prediction = posterior.sample(jax.random.key(0), new, 100), posterior.pre
 assert abs(((draws - prediction.mean) ** 2 / prediction.variance).mean() - 1) < 0.05
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 """
-    peak = int(subprocess.run([sys.executable, "-c", script], check=True, capture_output=True).stdout)
+    peak = int(
+        subprocess.run([sys.executable, "-c", script], check=True, capture_output=True).stdout
+    )
     assert peak < 2e9 / (1 if sys.platform == "darwin" else 1024)

@@ -30,7 +30,9 @@ def test_pure_functions_broadcast_and_follow_jax_rules():
 def test_gram_and_diag():
     x, other = np.array([2.0, 0.5, 3.0]), np.array([1.0, 4.0])
     kernel = gk.Brownian(tau=2) * gk.Matern32(lengthscale=3) + gk.Constant(tau=0.5)
-    wanted = 4 * oracle.brownian(x[:, None], other) * oracle.matern(1, (x[:, None] - other) / 3) + 0.25
+    wanted = (
+        4 * oracle.brownian(x[:, None], other) * oracle.matern(1, (x[:, None] - other) / 3) + 0.25
+    )
     assert_allclose(kernel.gram(x, other), wanted, rtol=1e-14)
     assert_allclose(kernel.diag(x), kernel.gram(x).diagonal(), rtol=1e-14)
 
@@ -105,7 +107,10 @@ def test_against_scikit_learn(kernel, theirs, d):
 @pytest.mark.parametrize(
     ("kernel", "theirs"),
     [
-        *((gk.SHO(tau=2, period=np.pi, quality=q), lambda k, q=q: k.quasisep.SHO(2.0, q, 2.0)) for q in (0.1, 0.5, 30.0)),
+        *(
+            (gk.SHO(tau=2, period=np.pi, quality=q), lambda k, q=q: k.quasisep.SHO(2.0, q, 2.0))
+            for q in (0.1, 0.5, 30.0)
+        ),
         (gk.Matern12(lengthscale=2), lambda k: k.Exp(2.0)),
         (gk.Matern32(lengthscale=2), lambda k: k.Matern32(2.0)),
         (gk.Matern52(lengthscale=2), lambda k: k.Matern52(2.0)),
@@ -119,7 +124,9 @@ def test_against_tinygp(kernel, theirs, x64):
 
     @jax.jit
     def peer():
-        gp = tinygp.GaussianProcess(theirs(tinygp.kernels), jnp.array(x), diag=0.09, solver=tinygp.solvers.DirectSolver)
+        gp = tinygp.GaussianProcess(
+            theirs(tinygp.kernels), jnp.array(x), diag=0.09, solver=tinygp.solvers.DirectSolver
+        )
         value, conditioned = gp.condition(y, new, diag=0.0)
         return value, conditioned.loc, conditioned.variance
 
@@ -128,8 +135,12 @@ def test_against_tinygp(kernel, theirs, x64):
 
 def test_columns_and_custom_in_several_dimensions():
     X = np.random.default_rng(0).uniform(size=(6, 3))
-    kernel = gk.Brownian(columns=2) + gk.Custom(lambda s, t, power: (s @ t) ** power, power=2, columns=[0, 1])
-    assert_allclose(kernel.gram(X), oracle.brownian(X[:, 2:], X[:, 2]) + (X[:, :2] @ X[:, :2].T) ** 2)
+    kernel = gk.Brownian(columns=2) + gk.Custom(
+        lambda s, t, power: (s @ t) ** power, power=2, columns=[0, 1]
+    )
+    assert_allclose(
+        kernel.gram(X), oracle.brownian(X[:, 2:], X[:, 2]) + (X[:, :2] @ X[:, :2].T) ** 2
+    )
 
 
 def test_a_custom_function_keeps_its_own_tau():

@@ -23,15 +23,25 @@ def test_nist_to_the_digits_of_householder_qr(name, expected, table):
     case = expected["nist"][name]
     data = table(case["file"])
     y, intercept = data["y"], not name.startswith("NoInt")
-    H = data["x"][:, None] ** np.array(case["powers"]) if case["powers"] else np.column_stack([np.ones(16), *(data[f"x{j}"] for j in range(1, 7))])
+    H = (
+        data["x"][:, None] ** np.array(case["powers"])
+        if case["powers"]
+        else np.column_stack([np.ones(16), *(data[f"x{j}"] for j in range(1, 7))])
+    )
     Q, R = np.linalg.qr(H)
     beta = linalg.solve_triangular(R, Q.T @ y)
     s = np.linalg.norm(y - H @ beta) / case["df_resid"] ** 0.5
     householder = beta, s * np.linalg.norm(linalg.solve_triangular(R, np.eye(len(R))), axis=1), s
 
     posterior = gpjx.linear_regression(H[:, int(intercept) :], y, intercept=intercept)
-    ours = posterior.coefficients.loc, posterior.coefficients.scale.diagonal() ** 0.5, posterior.residual_std
-    for got, peer, certified in zip(ours, householder, (case["coef"], case["se"], case["residual_sd"])):
+    ours = (
+        posterior.coefficients.loc,
+        posterior.coefficients.scale.diagonal() ** 0.5,
+        posterior.residual_std,
+    )
+    for got, peer, certified in zip(
+        ours, householder, (case["coef"], case["se"], case["residual_sd"])
+    ):
         assert digits(got, certified) >= max(digits(peer, certified) - 1, 6.4 * (name == "Filip"))
     assert_allclose(posterior.r_squared, float(case["r_squared"]), rtol=1e-7)
 
@@ -61,18 +71,33 @@ def test_the_posterior_is_the_textbook_one():
     assert t.df == df and "2 missing" in posterior.summary()
     assert_allclose(t.loc, beta, rtol=1e-8)
     assert_allclose(t.scale, s2 * inverse, rtol=1e-8)
-    assert_allclose(posterior.rss([beta, beta + 1]), [s2 * df, w @ (y - H @ (beta + 1)) ** 2], rtol=1e-10)
-    assert_allclose(t.log_prob(beta + 0.01) - t.log_prob(beta), len(y) / 2 * np.log(s2 * df / posterior.rss(beta + 0.01)), rtol=1e-7)
+    assert_allclose(
+        posterior.rss([beta, beta + 1]), [s2 * df, w @ (y - H @ (beta + 1)) ** 2], rtol=1e-10
+    )
+    assert_allclose(
+        t.log_prob(beta + 0.01) - t.log_prob(beta),
+        len(y) / 2 * np.log(s2 * df / posterior.rss(beta + 0.01)),
+        rtol=1e-7,
+    )
     for noise in (False, True):
         peer = stats.t(df, H[:4] @ beta, np.sqrt(s2 * (np.diag(H[:4] @ inverse @ H[:4].T) + noise)))
-        assert_allclose(posterior.predict(X[:4], noise=noise).interval(0.9), peer.interval(0.9), rtol=1e-7)
+        assert_allclose(
+            posterior.predict(X[:4], noise=noise).interval(0.9), peer.interval(0.9), rtol=1e-7
+        )
 
 
 def test_the_posterior_of_sigma():
     posterior = gpjx.linear_regression(*oracle.SIX)
-    sigma, squared = posterior.sigma_posterior, stats.invgamma(2, scale=2 * posterior.residual_std**2)
+    sigma, squared = (
+        posterior.sigma_posterior,
+        stats.invgamma(2, scale=2 * posterior.residual_std**2),
+    )
     assert_allclose(np.square(sigma.interval(0.9)), squared.interval(0.9))
-    assert_allclose([sigma.mean, sigma.variance + sigma.mean**2], [squared.expect(np.sqrt), squared.mean()], rtol=1e-7)
+    assert_allclose(
+        [sigma.mean, sigma.variance + sigma.mean**2],
+        [squared.expect(np.sqrt), squared.mean()],
+        rtol=1e-7,
+    )
     assert_allclose(sigma.log_prob(1.5), squared.logpdf(2.25) + np.log(3))
     assert stats.kstest(sigma.sample(KEY, 5000) ** 2, squared.cdf).pvalue > 1e-3
 
@@ -94,17 +119,34 @@ def test_collinear_designs_are_named():
 
 
 def test_multivariate_t_matches_scipy():
-    loc, scale, A = np.array([1.0, -2, 0.5]), np.array([[2, 0.5, 0], [0.5, 1, -0.3], [0, -0.3, 4]]), np.array([[1.0, 2, 0], [0, 1, -1]])
+    loc, scale, A = (
+        np.array([1.0, -2, 0.5]),
+        np.array([[2, 0.5, 0], [0.5, 1, -0.3], [0, -0.3, 4]]),
+        np.array([[1.0, 2, 0], [0, 1, -1]]),
+    )
     t, points = gpjx.MultivariateT(loc, scale, 5), np.random.default_rng(0).normal(size=(4, 3))
     assert_allclose(t.log_prob(points), stats.multivariate_t(loc, scale, 5).logpdf(points))
     assert_allclose(t.covariance, scale * 5 / 3)
     assert_allclose(t.interval(0.8), stats.t(5, loc, scale.diagonal() ** 0.5).interval(0.8))
-    assert_allclose(t.transform(A).log_prob(points[:, :2]), stats.multivariate_t(A @ loc, A @ scale @ A.T, 5).logpdf(points[:, :2]))
+    assert_allclose(
+        t.transform(A).log_prob(points[:, :2]),
+        stats.multivariate_t(A @ loc, A @ scale @ A.T, 5).logpdf(points[:, :2]),
+    )
     assert_allclose(t.marginal([2, 0]).scale, scale[np.ix_([2, 0], [2, 0])], atol=1e-14)
     offsets = t.sample(KEY, 5000) - loc
-    assert stats.kstest((offsets @ np.linalg.inv(scale) * offsets).sum(1) / 3, stats.f(3, 5).cdf).pvalue > 1e-3
+    assert (
+        stats.kstest(
+            (offsets @ np.linalg.inv(scale) * offsets).sum(1) / 3, stats.f(3, 5).cdf
+        ).pvalue
+        > 1e-3
+    )
     assert np.isnan(gpjx.MultivariateT(loc, scale, 1).mean).all()
-    for arguments in ((loc, -scale, 5), (loc, np.triu(scale), 5), (loc, scale[:2], 5), (loc, scale, 0)):
+    for arguments in (
+        (loc, -scale, 5),
+        (loc, np.triu(scale), 5),
+        (loc, scale[:2], 5),
+        (loc, scale, 0),
+    ):
         with pytest.raises(ValueError, match="must"):
             gpjx.MultivariateT(*arguments)
 

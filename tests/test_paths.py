@@ -56,11 +56,18 @@ def test_paths_are_the_same_under_jit_vmap_and_grad(x64):
     t = np.linspace(0, 1, 20_000)
     plain = paths.integrated_brownian(KEY, t, 3)
     assert isinstance(plain, jax.Array)
-    assert_allclose(jax.jit(lambda k, t: paths.integrated_brownian(k, t, 3))(KEY, t), plain, atol=1e-13)
+    assert_allclose(
+        jax.jit(lambda k, t: paths.integrated_brownian(k, t, 3))(KEY, t), plain, atol=1e-13
+    )
     assert_allclose(paths.integrated_brownian(KEY, t, 2), plain[:2], atol=1e-13)
     keys = jax.random.split(KEY)
-    assert_allclose(jax.vmap(lambda k: paths.brownian(k, T))(keys)[1], paths.brownian(keys[1], T), atol=1e-13)
-    assert_allclose(jax.grad(lambda tau: paths.brownian(KEY, T, tau=tau).sum())(2.0), paths.brownian(KEY, T).sum())
+    assert_allclose(
+        jax.vmap(lambda k: paths.brownian(k, T))(keys)[1], paths.brownian(keys[1], T), atol=1e-13
+    )
+    assert_allclose(
+        jax.grad(lambda tau: paths.brownian(KEY, T, tau=tau).sum())(2.0),
+        paths.brownian(KEY, T).sum(),
+    )
     stretch = jax.grad(lambda c: paths.brownian(KEY, c * T).sum())(1.0)
     assert_allclose(stretch, paths.brownian(KEY, T).sum() / 2)
     assert np.isnan(jax.jit(lambda t: paths.brownian(KEY, t))(T[::-1])).all()

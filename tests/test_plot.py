@@ -28,7 +28,10 @@ def test_the_picture_shows_the_posterior():
     x, mean = lines["mean"].get_data()
     assert_allclose(mean, posterior.predict(x).mean)
     assert_allclose(lines["data"].get_data(), [X, Y])
-    assert_allclose(ax.collections[0].get_paths()[0].vertices[:, 1].max(), posterior.predict(x).interval(0.95)[1].max())
+    assert_allclose(
+        ax.collections[0].get_paths()[0].vertices[:, 1].max(),
+        posterior.predict(x).interval(0.95)[1].max(),
+    )
     assert len(ax.lines) == 5
     slope = drawn(posterior, derivative=1, x=[3, 1, 2])[1]["mean"].get_ydata()
     assert_allclose(slope, posterior.predict([1, 2, 3], derivative=1).mean)
@@ -70,7 +73,19 @@ del sys.modules["matplotlib"], sys.modules["sklearn"]
 runpy.run_module("gpjx", run_name="__main__")
 """
     environment = {**os.environ, "PYTHONPATH": str(Path(gpjx.__file__).parents[1])}
-    result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, capture_output=True, text=True, check=True)
-    for phrase in ("log marginal likelihood", 'pip install ".[plot]"', 'pip install ".[sklearn]"', "Saved"):
+    result = subprocess.run(
+        [sys.executable, "-c", script],
+        cwd=tmp_path,
+        env=environment,
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    for phrase in (
+        "log marginal likelihood",
+        'pip install ".[plot]"',
+        'pip install ".[sklearn]"',
+        "Saved",
+    ):
         assert phrase in result.stdout
     assert (tmp_path / "gpjx-demo.png").stat().st_size > 10_000

@@ -40,7 +40,9 @@ def test_it_stands_in_for_gaussian_process_regressor(y):
 
 
 def test_scikit_learn_kernels_keep_their_values_and_limits():
-    kernel = sk.RBF(3.0) * 2.0 * sk.ExpSineSquared(1.0, 6.0, periodicity_bounds="fixed") + sk.WhiteKernel(0.5, (0.25, 1))
+    kernel = sk.RBF(3.0) * 2.0 * sk.ExpSineSquared(
+        1.0, 6.0, periodicity_bounds="fixed"
+    ) + sk.WhiteKernel(0.5, (0.25, 1))
     held = gpjx.sklearn.GPRegressor(kernel, trend=None, fixed="all").fit(X, Y)
     theirs = GaussianProcessRegressor(kernel, alpha=0, optimizer=None).fit(X, Y)
     assert_allclose(held.log_marginal_likelihood_value_, theirs.log_marginal_likelihood_value_)
@@ -51,12 +53,20 @@ def test_scikit_learn_kernels_keep_their_values_and_limits():
 
 
 def test_pipelines_and_parallel_searches():
-    pipeline = make_pipeline(StandardScaler(), gpjx.sklearn.GPRegressor(gk.RBF(), sigma=0.3, fixed="all"))
+    pipeline = make_pipeline(
+        StandardScaler(), gpjx.sklearn.GPRegressor(gk.RBF(), sigma=0.3, fixed="all")
+    )
     grid = {"gpregressor__kernel__lengthscale": [0.001, 0.5]}
-    search = GridSearchCV(pipeline, grid, cv=KFold(2, shuffle=True, random_state=0), n_jobs=2).fit(X, Y)
+    search = GridSearchCV(pipeline, grid, cv=KFold(2, shuffle=True, random_state=0), n_jobs=2).fit(
+        X, Y
+    )
     assert search.best_estimator_[-1].kernel_.lengthscale == 0.5 and search.best_score_ > 0.5
 
 
 def test_frames_with_dates():
     frame = pd.DataFrame({"day": pd.Timestamp("2020-01-01") + pd.to_timedelta(x, "D")})
-    assert_allclose(gpjx.sklearn.GPRegressor().fit(frame, Y).predict(frame), gpjx.GP().fit(x, Y).predict().mean, atol=1e-7)
+    assert_allclose(
+        gpjx.sklearn.GPRegressor().fit(frame, Y).predict(frame),
+        gpjx.GP().fit(x, Y).predict().mean,
+        atol=1e-7,
+    )

@@ -40,7 +40,11 @@ def every_kind():
 def answers(posteriors):
     *curves, line = posteriors
     new = pd.DataFrame({"x": [1.0], "group": ["b"]})
-    predictions = [*(posterior.predict() for posterior in curves), line.predict(new), line.coefficients]
+    predictions = [
+        *(posterior.predict() for posterior in curves),
+        line.predict(new),
+        line.coefficients,
+    ]
     return np.hstack([np.ravel(prediction.interval(0.9)) for prediction in predictions])
 
 
@@ -71,7 +75,11 @@ def test_functions_are_supplied_again(tmp_path):
     posterior = gpjx.GP(gk.Custom(bump, width=2.0), mean=jnp.cos).condition(X, Y)
     gpjx.save(posterior, path)
     assert_array_equal(gpjx.load(path, bump, mean=jnp.cos).predict().mean, posterior.predict().mean)
-    for functions, mean, message in (((), jnp.cos, "Custom"), (bump, None, "mean"), (bump, jnp.sin, "other values")):
+    for functions, mean, message in (
+        ((), jnp.cos, "Custom"),
+        (bump, None, "mean"),
+        (bump, jnp.sin, "other values"),
+    ):
         with pytest.raises(ValueError, match=message):
             gpjx.load(path, functions, mean=mean)
 
@@ -80,7 +88,15 @@ def test_files_that_are_not_ours_or_not_whole(tmp_path):
     whole, path = (FORMATS / "version-1.npz").read_bytes(), tmp_path / "file.npz"
     np.savez(path, a=X)
     flipped = whole[:200] + bytes([whole[200] ^ 1]) + whole[201:]
-    for content in (path.read_bytes(), b"", whole[:-30], whole[:3], flipped, b"x,y\n1,2\n", pickle.dumps([1])):
+    for content in (
+        path.read_bytes(),
+        b"",
+        whole[:-30],
+        whole[:3],
+        flipped,
+        b"x,y\n1,2\n",
+        pickle.dumps([1]),
+    ):
         path.write_bytes(content)
         with pytest.raises(ValueError, match="not a whole gpjx file"):
             gpjx.load(path)

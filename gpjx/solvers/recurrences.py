@@ -43,12 +43,12 @@ def kalman(state: State, step: Step) -> tuple[State, Update]:
     mean, P = step.A @ state.mean, predict(state.covariance, step)
     variance = step.seen * P[0, 0] + step.noise
     innovation, inverse = step.z - mean.row(0), 1 / variance
-    gain = P.column(0) * (step.seen * inverse)
+    cross = P.column(0) * step.seen
     # The observed state's row shrinks by a ratio. As a difference, it would lose every digit
-    # after a long gap or with tiny noise.
+    # after a long gap or with tiny noise. The division comes last, as each step waits on it.
     first = np.arange(P.shape[0]) == 0
-    P = (P - gain @ P.row(0)).where(first | first[:, None], P * (step.noise * inverse))
-    after = State(mean + gain @ innovation, P.symmetrised())
+    P = (P - cross @ P.row(0) * inverse).where(first | first[:, None], P * step.noise * inverse)
+    after = State(mean + cross * inverse @ innovation, P.symmetrised())
     return after, Update(state, after, innovation, variance)
 
 

@@ -15,6 +15,8 @@ from gpjx.solvers.recurrences import Affine, State, Step, Update, kalman, linear
 
 BUFFER = 12_000
 """XLA fuses a loop into one kernel only while each of its arrays is under 128 kB."""
+DEPTH = 64
+"""The most steps in a lane."""
 
 
 @functools.partial(jax.jit, static_argnums=(0, 3))
@@ -26,7 +28,7 @@ class Sequential:
     """One step after another, in blocks that fit the cache."""
 
     def __init__(self, n: int, states: int, width: int, unrolled: bool = False) -> None:
-        fits = 2048 if unrolled else BUFFER // (states * max(states, width))
+        fits = 4096 if unrolled else BUFFER // (states * max(states, width))
         self.block = largest_divisor(n, max(fits, 64, 4 * width))
         self.fused = self.block <= fits and states <= ELEMENTWISE
 
@@ -106,7 +108,7 @@ class Lanes:
     def __init__(self, n: int, states: int, width: int, unrolled: bool = False) -> None:
         fits = max(2**26 // (states * (states + width)), 64)
         self.block = n // next(k for k in range(-(-n // fits), n + 1) if n % k == 0)
-        self.depth = largest_divisor(self.block, min(64, math.isqrt(self.block)))
+        self.depth = largest_divisor(self.block, min(DEPTH, math.isqrt(self.block)))
 
     def _split(self, tree: Any) -> Any:
         return jax.tree.map(lambda a: a.reshape(-1, self.depth, *a.shape[1:]).swapaxes(0, 1), tree)
@@ -160,4 +162,11 @@ class Lanes:
         )
 
 
-SCHEDULES: dict[str, type[Sequential] | type[Lanes]] = {"sequential": Sequential, "lanes": Lanes}
+class Sharded(Lanes):
+    """All lanes at once. XLA keeps each on the device that has its rows, and moves only summaries."""
+
+    def __init__(self, n: int, *_: Any) -> None:
+        self.block, self.depth = n, DEPTH
+
+
+SCHEDULES: dict[str, Any] = {"sequential": Sequential, "lanes": Lanes, "sharded": Sharded}

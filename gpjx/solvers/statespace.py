@@ -23,6 +23,7 @@ from gpjx.arrays import (
     is_traced,
     namespace,
     pad,
+    preceding,
     require_memory,
     size_class,
 )
@@ -81,7 +82,7 @@ class Sweep:
     def steps(self, kernel: Kernel, sigma: Array, block: Block, T: Matrix = None) -> Step:
         t, system = block.rows.x[0], self.system._replace(kernel=kernel, sigma=sigma)
         dynamics = Dynamics(system.process, self.lower)
-        A, Q = map(self.form.convert, dynamics.step(jnp.append(block.previous, t[:-1]), t))
+        A, Q = map(self.form.convert, dynamics.step(preceding(t, block.previous), t))
         z = self.form.convert(Unrolled([self.system.columns(block.rows)]))
         seen, noise = system.noise(block.rows)
         matrices = (M.spread(self.batch) for M in (A, Q, z if T is None else z @ T))
