@@ -24,7 +24,8 @@ SETS = [
         "modeldata",
         "concrete",
         "compressive_strength",
-        "cement blast_furnace_slag fly_ash water superplasticizer coarse_aggregate fine_aggregate age",
+        "cement blast_furnace_slag fly_ash water superplasticizer "
+        "coarse_aggregate fine_aggregate age",
     ),
     ("ISLR", "Wage", "logwage", "year age"),
     ("ggplot2", "diamonds", "price", "carat depth table"),

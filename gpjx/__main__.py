@@ -15,9 +15,7 @@ def main() -> None:
     posterior = gpjx.GP().fit(*gpjx.datasets.nile())
     print(posterior.summary())
     lower, upper = posterior.predict(1975).interval(0.95)
-    print(
-        f"\nThe curve in 1975 lies between {lower[0]:.0f} and {upper[0]:.0f}, with probability 0.95."
-    )
+    print(f"\nThe 95% interval for the curve in 1975 is {lower[0]:.0f} to {upper[0]:.0f}.")
     try:
         figure = need("matplotlib.figure", "plot").Figure((8, 4.2), layout="constrained")
     except ImportError as error:

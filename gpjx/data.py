@@ -8,7 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from gpjx import inputs
-from gpjx.arrays import Array, Internal, argsort, host, is_sorted, is_traced, namespace, preceding, require, size_class
+from gpjx.arrays import (
+    Array,
+    Internal,
+    argsort,
+    host,
+    is_sorted,
+    is_traced,
+    namespace,
+    preceding,
+    require,
+    size_class,
+)
 from gpjx.inputs import Schema, check
 from gpjx.kernels import Kernel
 from gpjx.leastsquares import check_count, check_design, host_triangle
@@ -21,7 +32,7 @@ def noise_columns(
     yerr: Any, weights: Any, n: int, used: Array = True
 ) -> tuple[Array, Array, Array]:
     """The weights, the variances yerr², and their validity in the `used` rows."""
-    valid, read = 1.0, []
+    valid, read = 1.0, list[Array]()
     for name, given in (("weights", weights), ("yerr", yerr)):
         values = None if given is None else inputs.vector(given, name, n)
         if values is not None:
@@ -42,7 +53,8 @@ def response(
     y = inputs.vector(y, "y").copy()
     if len(y) != n or not n:
         raise ValueError(
-            f"{against} and y must have the same length and not be empty, but have lengths {n} and {len(y)}."
+            f"{against} and y must have the same length and not be empty, but have lengths "
+            f"{n} and {len(y)}."
         )
     xp = namespace(y)
     if xp is np:  # Under a trace, an infinite y makes the results NaN by itself.
@@ -151,27 +163,59 @@ class Data(Internal):
         )
 
     def system(
-        self, kernel: Kernel, sigma: Array, degree: int, solver: Callable[[int], str], schedule: str, shards: int = 1
+        self,
+        kernel: Kernel,
+        sigma: Array,
+        degree: int,
+        solver: Callable[[int], str],
+        schedule: str,
+        shards: int = 1,
     ) -> System:
         """The system for a bound kernel. `solver` names the solver for a number of rows."""
         rows, valid, ties = self.arranged(sigma, shards)[0], self.valid, Ties()
         xp, p = namespace(rows), len(self.names(degree))
         count = (~xp.isnan(rows.y)).sum(dtype=np.int32).astype(float)
         check_count(len(self.rows.y) if xp is jnp else int(count), p)
-        if xp is np and rows.variances is None and rows.covariates is None and (is_traced(sigma) or sigma != 0):
+        if (
+            xp is np
+            and rows.variances is None
+            and rows.covariates is None
+            and (is_traced(sigma) or sigma != 0)
+        ):
             rows, ties = _collapsed(rows)
 
         corner, end, level = _landmarks(rows)
         origin = corner - xp.where(end > corner, (end - corner) / xp.maximum(count - 1, 1), 1.0)
         level = level if degree >= 0 else np.zeros(len(level))
-        system = System(kernel, sigma, rows, count, corner, origin, level, ties, valid, degree, solver(len(rows.y)), schedule)
-        if xp is np and (rows.covariates is not None or len(rows.x) > 1 or not _has_distinct(rows.x[0], p)):
+        system = System(
+            kernel,
+            sigma,
+            rows,
+            count,
+            corner,
+            origin,
+            level,
+            ties,
+            valid,
+            degree,
+            solver(len(rows.y)),
+            schedule,
+        )
+        if xp is np and (
+            rows.covariates is not None or len(rows.x) > 1 or not _has_distinct(rows.x[0], p)
+        ):
             R = ordinary_triangle(system)
-            # A covariate counts at its own size, so that its rounding error is not taken for signal.
-            offsets = np.append(np.zeros(p + 1 - len(level)), np.abs(level[:-1])) * len(rows.y) ** 0.5
-            check_design(R, np.linalg.norm(R[:, :-1], axis=0) + offsets, self.names(degree), int(count))
+            # A covariate counts at its own size, so its rounding error is not taken for signal.
+            offsets = (
+                np.append(np.zeros(p + 1 - len(level)), np.abs(level[:-1])) * len(rows.y) ** 0.5
+            )
+            check_design(
+                R, np.linalg.norm(R[:, :-1], axis=0) + offsets, self.names(degree), int(count)
+            )
         if shards > 1:
-            valid *= require(rows.x[0] >= preceding(rows.x[0], -np.inf), lambda: "Sharded x must be sorted.")
+            valid *= require(
+                rows.x[0] >= preceding(rows.x[0], -np.inf), lambda: "Sharded x must be sorted."
+            )
         valid *= system.process._check_domain(rows.x)
         return system._replace(valid=valid if isinstance(valid, jax.Array) else np.float64(valid))
 
@@ -192,9 +236,13 @@ def _landmarks(rows: Rows) -> tuple[Array, Array, Array]:
         ends = rows.x[:, [0, -1]].T if len(rows.x) == 1 else (rows.x.min(1), rows.x.max(1))
         return ends[0], ends[1], np.array([column.max() for column in rows.measured()])
     rows, d = jax.lax.stop_gradient(rows), len(rows.x)
-    columns = [jnp.where(jnp.isnan(rows.y), -np.inf, c) for c in (*-rows.x, *rows.x, *rows.measured())]
+    columns = [
+        jnp.where(jnp.isnan(rows.y), -np.inf, c) for c in (*-rows.x, *rows.x, *rows.measured())
+    ]
     # One joint reduction makes no temporaries, where each separate one would.
-    tops = jax.lax.reduce(columns, [-np.inf] * len(columns), lambda a, b: list(map(jnp.maximum, a, b)), [0])
+    tops = jax.lax.reduce(
+        columns, [-np.inf] * len(columns), lambda a, b: list(map(jnp.maximum, a, b)), [0]
+    )
     return -jnp.stack(tops[:d]), jnp.stack(tops[d : 2 * d]), jnp.stack(tops[2 * d :])
 
 

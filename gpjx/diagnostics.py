@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpjx import fitting
+from gpjx.data import ordinary_triangle
 from gpjx.kernels import Matern12
 from gpjx.starts import Plan, Search
 from gpjx.system import System, Ties
@@ -33,7 +34,7 @@ def correlated_noise(system: System) -> Correlation | None:
         rows = system.rows.take(slice((n - window) // 2, (n + window) // 2))
         shift = rows.x[:, 0] - system.corner
         if rows.covariates is not None:  # Keep those that the window determines.
-            pivots = np.abs(np.linalg.qr(np.array(system.columns(rows)[:-1]).T, "r").diagonal())
+            pivots = np.abs(ordinary_triangle(system._replace(rows=rows)).diagonal()[:-1])
             kept = pivots[-len(rows.covariates) :] > 1e-8 * np.linalg.norm(rows.covariates, axis=1)
             rows = rows._replace(covariates=rows.covariates[kept])
         system = system._replace(

@@ -112,7 +112,7 @@ class Objective:
     def __init__(self, systems: Sequence[System], profile: bool, log_prior: Any = None) -> None:
         padded = [system.padded() for system in systems]
         padded += padded[:1] * (BATCH - len(padded)) * (len(padded) > 1)
-        stack = np.stack if len(padded) > 1 else lambda leaves: np.asarray(leaves[0])[None]
+        stack: Any = np.stack if len(padded) > 1 else lambda leaves: np.asarray(leaves[0])[None]
         self.systems = jax.device_put(jax.tree.map(lambda *leaves: stack(leaves), *padded))
         self.profile, self.log_prior = profile, log_prior
         # A long filter uses one core, and dense algebra all of them.
@@ -155,7 +155,7 @@ class _Loss:
 
 @contextlib.contextmanager
 def progress_bar(progress: bool | None, **options: Any) -> Iterator[Callable[..., None]]:
-    """Yield `report(status, count)`. By default, only long jobs on a terminal or in a notebook show."""
+    """Yield `report(status, count)`. By default, only long jobs that someone watches show."""
     watched = getattr(sys.stderr, "isatty", bool)() or "ipykernel" in sys.modules
     if not (watched if progress is None else progress):
         yield lambda *_: None
@@ -224,7 +224,7 @@ def fit(
     fits: list[Fitted | None] = []
     for group, search in enumerate(searches):
         own = np.flatnonzero(runs.group == group)
-        best = own[np.argmin(runs.value[own] - 1e-4 * runs.converged[own])]
+        best = int(own[np.argmin(runs.value[own] - 1e-4 * runs.converged[own])])
         found = np.isfinite(runs.value[best])
         fits.append(
             _conclude(search, runs, best, *seen[best, runs.x[best].tobytes()], log_prior)

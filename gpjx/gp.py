@@ -127,8 +127,8 @@ class GP(Pytree):
         states = kernel._states if columns == 1 else math.inf
         if self.solver == "statespace" and states == math.inf:
             raise ValueError(
-                'solver="statespace" needs one input column and a kernel with an O(n) form, but got '
-                f'{columns} column(s) and {kernel!r}. Pass solver="auto".'
+                'solver="statespace" needs one input column and a kernel with an O(n) form, but '
+                f'got {columns} column(s) and {kernel!r}. Pass solver="auto".'
             )
         # A very large state loses to the dense solver on few rows, where that is as accurate.
         slower = (
@@ -158,9 +158,7 @@ class GP(Pytree):
     def _read(self, x: Any, y: Any, yerr: Any, weights: Any, covariates: Any) -> Data:
         return Data.read(x, y, yerr, weights, covariates, self.mean, self._is_shift_invariant())
 
-    def _system(
-        self, data: Data, sigma: Array = None, shards: int = 1
-    ) -> tuple[Kernel, System]:
+    def _system(self, data: Data, sigma: Array = None, shards: int = 1) -> tuple[Kernel, System]:
         columns = len(data.schema.fields)
         kernel = self._kernel(columns)
         if sigma is None:
@@ -198,10 +196,11 @@ class GP(Pytree):
             )
             return value * require(value == value, lambda: fitting.SINGULAR)
         value = _resident_log_likelihood(self, arguments, mesh)
-        rule = "The likelihood is NaN. x must be finite, and sorted if it is sharded; y must not be infinite; "
-        return value * require(
-            value == value, lambda: rule + "noise must not be negative. " + fitting.SINGULAR
+        rule = (
+            "The likelihood is NaN. x must be finite, and sorted if it is sharded; y must not be "
+            "infinite; noise must not be negative. "
         )
+        return value * require(value == value, lambda: rule + fitting.SINGULAR)
 
     @boundary
     def condition(
@@ -276,8 +275,9 @@ class GP(Pytree):
             )
         if not fit.result.converged:
             warnings.warn(
-                f"The fit {fit.result.message}, so {', '.join(fit.result.free)} may not be at their "
-                "best. Hold some with fixed=, give bounds= or starting values, or change the optimizer.",
+                f"The fit {fit.result.message}, so {', '.join(fit.result.free)} may not be at "
+                "their best. Hold some with fixed=, give bounds= or starting values, or change "
+                "the optimizer.",
                 fitting.ConvergenceWarning,
                 stacklevel=3,
             )
@@ -340,9 +340,9 @@ class GP(Pytree):
             raise TypeError("marginalize cannot be traced. Call it outside jit.")
         if yerr is not None or (self.sigma is not None and self.sigma == 0):
             raise ValueError(
-                "marginalize integrates over σ in closed form, which rules out yerr and sigma=0. For "
-                "errors known up to a factor, pass weights=1/yerr**2. Otherwise use fit, or sample "
-                "log_marginal_likelihood with NumPyro."
+                "marginalize integrates over σ in closed form, which rules out yerr and sigma=0. "
+                "For errors known up to a factor, pass weights=1/yerr**2. Otherwise use fit, or "
+                "sample log_marginal_likelihood with NumPyro."
             )
         kernel, system = self._system(data, np.float64(1))
         return MarginalPosterior._integrated(kernel, data, system, gamma, log_prior)

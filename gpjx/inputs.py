@@ -107,7 +107,7 @@ def _from_objects(values: np.ndarray, what: str) -> Column:
 
 def _from_array(data: Any, what: str) -> Column:
     if isinstance(data, jax.Array) and (is_traced(data) or not data.is_fully_replicated):
-        values = data
+        values: Array = data
     elif isinstance(data, list | tuple) and len(data) < 4096 and is_traced(data):
         values = jnp.asarray(data)
     elif hasattr(data, "toarray"):

@@ -35,7 +35,7 @@ def triangle(*pieces: Array) -> Array:
     xp, columns = namespace(pieces), np.arange(len(pieces[0]))
 
     def eliminate(pieces: Sequence[Array], j: Array) -> tuple[Sequence[Array], Array]:
-        products = sum((piece * piece[j]).sum(1) for piece in pieces)
+        products: Array = sum(piece @ piece[j] for piece in pieces)
         empty = products[j] < 1e-290
         square = xp.where(empty, 1.0, products[j])
         products = xp.where((columns < j) | empty, 0.0, products)
@@ -52,10 +52,11 @@ def host_triangle(block: Callable[[slice], np.ndarray], n: int, k: int) -> np.nd
     """
     run = max(8192 // k, 4 * k)
 
-    def reduce(rows: np.ndarray) -> np.ndarray:
-        whole = len(rows) // run * run
-        triangles = np.linalg.qr(rows[:whole].reshape(-1, run, k), "r").reshape(-1, k)
-        return np.linalg.qr(np.concatenate([triangles, rows[whole:], np.zeros((k, k))]), "r")
+    def reduce(rows: Array) -> Array:
+        if (whole := len(rows) // run * run) > run:
+            triangles: Array = np.linalg.qr(rows[:whole].reshape(-1, run, k), "r")
+            rows = np.concatenate([triangles.reshape(-1, k), rows[whole:]])
+        return np.linalg.qr(rows if len(rows) >= k else np.vstack([rows, np.zeros((k, k))]), "r")
 
     starts = range(0, n, 16 * run)
     parts = in_threads(lambda start: reduce(block(slice(start, start + 16 * run))), starts)
@@ -113,5 +114,5 @@ class Regression(NamedTuple):
         return cls(root @ R[:-1, -1], root, R[-1, -1] ** 2)
 
     def apply(self, columns: Array) -> tuple[Array, Array]:
-        """For columns h of shape (p, m): the mean of hᵀβ, and its loadings on p standard normals."""
+        """For h of shape (p, m): the mean of hᵀβ, and its loadings on p standard normals."""
         return self.estimate @ columns, self.root.T @ columns

@@ -93,7 +93,7 @@ class LinearPosterior(Pytree):
 
     @boundary
     def predict(self, X_new: Any, noise: bool = False, *, weights: Any = None) -> StudentT:
-        """The mean response at each row or, with `noise`, a new observation of variance σ²/weights."""
+        """The mean response at each row or, with `noise`, a new y of variance σ²/weights."""
         inputs.check_indexes(X_new=X_new, weights=weights)
         fitted = host(self._design)
         X = design(X_new, "X", None, fitted.schema)[0]
@@ -117,7 +117,7 @@ class LinearPosterior(Pytree):
         facts = {
             "observations": counts(fitted.count, fitted.missing),
             "degrees of freedom": f"{coefficients.df:.0f}",
-            "residual std": f"{self.residual_std:.6g}  (95% interval for sigma {low:.6g} to {high:.6g})",
+            "residual std": f"{self.residual_std:.6g}  (95% for sigma: {low:.6g} to {high:.6g})",
             "R squared": f"{self.r_squared:.6g}",
             "log-likelihood": f"{self.log_likelihood:.4f}",
         }

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import operator
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, overload
@@ -35,7 +36,7 @@ class Failure(ValueError):
 
 
 class Fits(Sequence[Any]):
-    """A `Posterior` for each series, or a `Failure`. `errors` has the failures' messages by index."""
+    """A `Posterior` for each series, or a `Failure`. `errors` has their messages by index."""
 
     def __init__(self, slots: list[Any], build: Callable[..., Posterior]) -> None:
         self._slots, self._build = slots, build
@@ -111,7 +112,8 @@ def series(**arguments: Any) -> list[tuple[Any, ...]]:
             else hasattr(value, "columns") or isinstance(value, dict)
         ):
             raise TypeError(
-                f"{name} must be a list with one entry for each series, but is a {type(value).__name__}."
+                f"{name} must be a list with one entry for each series, but is a "
+                f"{type(value).__name__}."
             )
     lists = {
         k: list(np.asarray(v) if isinstance(v, jax.Array) else v)
@@ -161,7 +163,7 @@ def fit_all(
 
     def work(task: tuple[int, np.ndarray]) -> dict[int, Fitted | None]:
         """Prepare some series and, if their device is this process's, fit those alike together."""
-        groups, fits = collections.defaultdict(list), {}
+        groups, fits = collections.defaultdict(list), dict[int, Fitted | None]()
         for i in map(int, task[1]):
             try:
                 slots[i] = _, search = prepare(*series[i])
@@ -179,10 +181,8 @@ def fit_all(
         report("", len(task[1]))
         return fits
 
-    by_length = np.argsort(
-        [len(x) if hasattr(x, "__len__") and getattr(x, "ndim", 1) else 0 for x, *_ in series],
-        kind="stable",
-    )
+    lengths = [operator.length_hint(x) if np.iterable(x) else 0 for x, *_ in series]
+    by_length = np.argsort(lengths, kind="stable")
     batches = np.array_split(by_length, max(-(-len(series) // BATCH), len(devices), 2))
     with progress_bar(progress, total=len(series), unit=" series") as report:
         try:
@@ -202,6 +202,6 @@ def fit_all(
         (unsettled, "did not converge"),
     ):
         if indices:
-            message = f"{len(indices)} of {len(slots)} series {what}, at indices {indices[:20]}. See .to_frame()."
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+            message = f"{len(indices)} of {len(slots)} series {what}, at indices {indices[:20]}."
+            warnings.warn(message + " See .to_frame().", ConvergenceWarning, stacklevel=4)
     return result

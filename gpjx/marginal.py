@@ -26,7 +26,7 @@ NODES = 64
 
 
 class Grid(Internal):
-    """s(γ) on the whole grid, and the short rule (γ, s, weight) that stands for it in predictions."""
+    """s(γ) on the whole grid, and the short rule (γ, s, weight) that predictions use."""
 
     scales: Array
     nodes: Array
@@ -102,7 +102,7 @@ class _Curve:
         return values
 
     def on(self, low: float, high: float, count: int) -> tuple[np.ndarray, ...]:
-        """An even grid in log γ, with the log-likelihood, the log prior mass and s at each point."""
+        """An even grid in log γ, with each point's log-likelihood, log prior mass and s."""
         t, step = np.linspace(low, high, count, retstep=True)
         if self.log_prior is not None:
             values = self.evaluate(t)
@@ -125,7 +125,7 @@ class _Curve:
             total = np.logaddexp.reduce(prior) if total is None else total
             density = _checked(likelihood + prior)
             inside = np.flatnonzero(density > density.max() - NEGLIGIBLE)
-            first, last = max(inside[0] - 1, 0), min(inside[-1] + 1, count - 1)
+            first, last = max(int(inside[0]) - 1, 0), min(int(inside[-1]) + 1, count - 1)
             low, high, count = t[first], t[last], 17
             if last - first >= 8:
                 break

@@ -80,7 +80,7 @@ def lbfgs(
     runs: Runs,
     report: Callable[[float], None],
 ) -> None:
-    """L-BFGS within a box, with a Wolfe line search. `evaluate(x, runs)` gives values and gradients."""
+    """L-BFGS in a box, with a Wolfe line search. `evaluate(x, runs)` gives values and slopes."""
     count, size = runs.x.shape
     rows = 8 if count <= 8 else 256 * -(-count // 256)
     precondition, state = _lbfgs(rows, size)
@@ -109,7 +109,7 @@ def lbfgs(
             calm = np.where(moved, (calm + 1) * (gain < TOLERANCE), calm)
             done = moved & (calm > 0) & ((calm > 2) | (np.abs(scaled).max(1) < 1e-3))
             runs.converged |= done
-            for i in np.flatnonzero(moved):
+            for i in np.flatnonzero(moved).tolist():
                 runs.history[i].append(runs.value[i])
                 active[i] = not (
                     done[i] or len(runs.history[i]) > MAX_STEPS or runs.stalled_behind(i)
@@ -175,7 +175,7 @@ def descend(
     tolerance: float,
     report: Callable[[float], None],
 ) -> None:
-    """Take run i down `loss(data, x)` with any optax optimiser, until its gradient is negligible."""
+    """Take run i down `loss(data, x)` with any optax optimiser, until its gradient vanishes."""
     x, state, failures = runs.x[i].copy(), optimizer.init(runs.x[i]), 0
     for _ in range(10 * MAX_STEPS):
         value, gradient, onward, state = _descend(

@@ -55,7 +55,7 @@ def _advance(state: Array, steps: Array, normals: list[Array]) -> tuple[Array, A
     )
     root, before, ends = jnp.sqrt(jnp.where(steps == 0, 1, steps)) * (steps != 0), [], []  # type: ignore[var-annotated]
     for k in range(order + 1):
-        increments = sum(monomial(steps, k - j) * values for j, values in enumerate(before))
+        increments: Array = sum(monomial(steps, k - j) * values for j, values in enumerate(before))
         if k < len(normals):
             increments += (
                 root * steps**k * sum(float(w) * z for w, z in zip(weights[k, : k + 1], normals))

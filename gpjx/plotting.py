@@ -12,6 +12,7 @@ from gpjx.linear import LinearPosterior
 from gpjx.optional import need
 from gpjx.posterior import Posterior
 
+NUMBERS = inputs.Field()
 DOTS = 20_000
 """More observations than this are drawn as a density."""
 PLAIN = {"parse_math": False, "usetex": False}
@@ -36,7 +37,7 @@ def _shown(field: inputs.Field, x: np.ndarray) -> np.ndarray:
 
 
 def _scatter(
-    ax: Any, x: np.ndarray, y: np.ndarray, field: inputs.Field = inputs.Field(), errors: Any = None
+    ax: Any, x: np.ndarray, y: np.ndarray, field: inputs.Field = NUMBERS, errors: Any = None
 ) -> None:
     seen = np.isfinite(x) & np.isfinite(y)
     x, y = x[seen], y[seen]

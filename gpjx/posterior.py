@@ -316,7 +316,8 @@ class Posterior(Pytree):
         lower, upper = self._points(a)[0], self._points(b)[0]
         if len(lower) != 1 or not len(upper):
             raise ValueError(
-                f"a must be one limit and b at least one, but they hold {len(lower)} and {len(upper)}."
+                f"a must be one limit and b at least one, but they hold "
+                f"{len(lower)} and {len(upper)}."
             )
         xp, sign = namespace(lower, upper), 1.0
         if len(upper) == 1:

@@ -26,7 +26,8 @@ class Pytree:
     _static_fields: ClassVar[tuple[str, ...]]
 
     def __init_subclass__(cls) -> None:
-        fields = dataclasses.fields(dataclasses.dataclass(cls, frozen=True, eq=False, repr=False))
+        decorated: Any = dataclasses.dataclass(cls, frozen=True, eq=False, repr=False)
+        fields = dataclasses.fields(decorated)
         cls._leaf_fields = tuple(f.name for f in fields if not f.metadata)
         cls._static_fields = tuple(f.name for f in fields if f.metadata)
         jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)

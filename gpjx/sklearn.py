@@ -28,7 +28,7 @@ MATERNS = {
 NAMES = {"length_scale": "lengthscale", "periodicity": "period", "alpha": "alpha"}
 
 
-def _parts(kernel: Any, joiner: type) -> list[Any]:
+def _parts(kernel: Any, joiner: Any) -> list[Any]:
     return (
         [*_parts(kernel.k1, joiner), *_parts(kernel.k2, joiner)]
         if isinstance(kernel, joiner)
@@ -37,7 +37,7 @@ def _parts(kernel: Any, joiner: type) -> list[Any]:
 
 
 class _Conversion:
-    """A scikit-learn kernel as a gpjx kernel, with its noise and its own fixed values and bounds."""
+    """A scikit-learn kernel as a gpjx kernel, with its noise, fixed values and bounds."""
 
     def __init__(self, kernel: Any, flat_constant: bool) -> None:
         self.sigma: float | None = None
@@ -94,7 +94,8 @@ class _Conversion:
         if mine is None:
             raise TypeError(
                 f"scikit-learn's {factor} has no equal in gpjx. Use gpjx.kernels (Linear for "
-                "DotProduct, Custom for any other), with one WhiteKernel at most, as a term of its own."
+                "DotProduct, Custom for any other), with one WhiteKernel at most, as a term of "
+                "its own."
             )
         names = {old: new for old, new in NAMES.items() if hasattr(factor, old)}
         for old, new in names.items():
@@ -169,10 +170,9 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             host(method(X, column, yerr=yerr, weights=weights))
             for column in y.reshape(len(y), -1).T
         ]
-        each = [(p, p.kernel, float(p.sigma)) for p in self._posteriors]
-        self.posterior_, self.kernel_, self.sigma_ = (
-            each[0] if len(each) == 1 else map(list, zip(*each))
-        )
+        each: list[Any] = [(p, p.kernel, float(p.sigma)) for p in self._posteriors]
+        results: Any = each[0] if len(each) == 1 else map(list, zip(*each))
+        self.posterior_, self.kernel_, self.sigma_ = results
         self.log_marginal_likelihood_value_ = float(
             sum(p.log_marginal_likelihood for p in self._posteriors)
         )
@@ -184,7 +184,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def predict(
         self, X: Any, return_std: bool = False, return_cov: bool = False, *, noise: bool = True
     ) -> Any:
-        """The mean, and its standard deviation or covariance with the noise unless `noise=False`."""
+        """The mean, and its deviation or covariance, with the noise unless `noise=False`."""
         check_is_fitted(self)
         if return_std and return_cov:
             raise RuntimeError("At most one of return_std or return_cov can be requested.")

@@ -258,7 +258,7 @@ def divide(B: Matrix, S: Matrix) -> Matrix:
     return quotient
 
 
-def correlate(S: Matrix, normals: Sequence[Array]) -> Array:
+def correlate(S: Matrix, normals: Array) -> Array:
     """L z for the Cholesky factor L of a covariance S, which may be singular.
 
     `normals` has shape (size, *batch, count), and so has the result.

@@ -92,13 +92,14 @@ class Plan:
             for name, value in leaf.arguments.items() if isinstance(leaf, Custom) else ():
                 if at + name not in held and not np.all(value):
                     raise ValueError(
-                        f"fit tunes {name!r} on a log scale, so it cannot start at 0. Fix it, or start it elsewhere."
+                        f"fit tunes {name!r} on a log scale, so it cannot start at 0. Fix it, "
+                        "or start it elsewhere."
                     )
 
         # A product needs one free amplitude. Each of the others is held, beside the one that leads.
         self.redundant: dict[str, list[str]] = {}
         for at, product in _products(kernel):
-            leading = product._amplitudes(lambda name: name not in held, at)
+            leading = product._amplitudes((values.keys() - held).__contains__, at)
             for name, part in product._each(at):
                 if (
                     not isinstance(part, Composite)
@@ -134,7 +135,10 @@ class Plan:
             )
         read = {}
         for pattern, pair in sorted(bounds.items(), key=lambda item: str(item[0]).count(".")):
-            rule = f"bounds for {pattern!r} must be (low, high) with 0 ≤ low ≤ high and high > 0, but are {pair!r}."
+            rule = (
+                f"bounds for {pattern!r} must be (low, high) with 0 ≤ low ≤ high and high > 0, "
+                f"but are {pair!r}."
+            )
             if not isinstance(pair, tuple | list | np.ndarray) or len(pair) != 2:
                 raise ValueError(rule)
             low, high = (
@@ -237,16 +241,12 @@ class Search:
         return 1.0 if weights is None else weights.mean()
 
     def _set_ranges(self) -> None:
-        """Set the plausible range (`near`, `far`) and the limits (`low`, `high`) of each coordinate."""
+        """Set each coordinate's plausible range (`near`, `far`) and limits (`low`, `high`)."""
         system, plan, spread = self.system, self.plan, self.spread
         values, rows, weight = parameters(system), system.rows, math.sqrt(self._weight(system))
         ranges = {}
         for at, leaf in system.kernel._leaves():
-            own = (
-                self.extent
-                if leaf.columns is None
-                else Extent(*map(leaf._own, self.extent[:-1]), self.extent.count)
-            )  # type: ignore[call-arg]
+            own = Extent._make([*map(leaf._own, self.extent[:-1]), self.extent.count])
             ranges.update({at + k: np.array(v) for k, v in leaf._plausible(own).items()})
         for name, leading in plan.redundant.items():
             typical = np.sqrt(ranges[name].prod() / 10)
@@ -331,10 +331,9 @@ class Search:
         )
         fractions = np.zeros((len(design), len(own)))
         for j, name in enumerate(self.searched):  # The entries of an array move mostly together.
-            at = self.slices[name]
-            fractions[:, at] = design[:, [j]] + (design[:, groups:][:, at] - 0.5) * 0.5 * (
-                at.stop > at.start + 1
-            )
+            entries = self.slices[name]
+            apart = 0.5 * (entries.stop > entries.start + 1)
+            fractions[:, entries] = design[:, [j]] + (design[:, groups:][:, entries] - 0.5) * apart
         points = self.near + fractions * (self.far - self.near)
         for at, leaf in self.system.kernel._leaves():
             if at + "period" in self.searched and not isinstance(leaf, Custom):

@@ -100,7 +100,8 @@ def _record(posterior: Any) -> dict[str, Any]:
         return {"kind": "failure", "message": str(posterior)}
     if is_traced(posterior) or not isinstance(posterior, Posterior | LinearPosterior):
         raise TypeError(
-            f"save needs a concrete posterior first and then a path, but got {type(posterior).__name__}."
+            f"save needs a concrete posterior first and then a path, but got "
+            f"{type(posterior).__name__}."
         )
     posterior = host(posterior)
     if isinstance(posterior, LinearPosterior):
@@ -235,7 +236,8 @@ def load(
         raise ValueError(unreadable)
     if version > VERSION:
         raise ValueError(
-            f"{path} has the newer format version {version}, but this gpjx reads up to {VERSION}. Upgrade gpjx."
+            f"{path} has the newer format version {version}, but this gpjx reads up to "
+            f"{VERSION}. Upgrade gpjx."
         )
     try:
         return _posterior(

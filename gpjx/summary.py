@@ -113,7 +113,7 @@ def _parameters(posterior: Any, notes: list[str]) -> Table:
         table.append(_row("gamma", *np.interp([0.5, 0.025, 0.975], middles, gamma[order])))
         if len(gamma) > 2 and weights[order][[0, -1]].max() > 0.05 * weights.max():
             notes.append(
-                "The posterior of gamma reaches an end of its grid, so the answer depends on that end."
+                "The posterior of gamma reaches an end of its grid, and so depends on that end."
             )
     if result and result.at_limit:
         notes.append(f"These ran to a limit of their range: {', '.join(result.at_limit)}.")
@@ -136,7 +136,8 @@ def _origins(posterior: Any, notes: list[str]) -> None:
         j = (anchored[0].columns or (0,))[0]
         notes.append(
             f"The coefficients are the trend that the process leaves from its origin, "
-            f"{posterior._data.schema.names[j]} = {fields[j].decode(anchored[0]._origin)}. The curve does not depend on that origin."
+            f"{posterior._data.schema.names[j]} = {fields[j].decode(anchored[0]._origin)}. "
+            "The curve does not depend on that origin."
         )
 
 
@@ -170,9 +171,10 @@ def summarise(posterior: Any) -> Report:
     estimated = hasattr(posterior, "gamma") or (result and "sigma" in result.free)
     if estimated and (found := correlated_noise(system)):
         notes.append(
-            "The noise looks autocorrelated, so the curve chases it and its intervals are too narrow. "
-            f"Add a Matern12 term for it: that gains {found.gain:.0f} nats on {found.rows} rows, with "
-            f"a lengthscale of {found.lengthscale:.3g}. Then predict the curve with component=."
+            "The noise looks autocorrelated, so the curve chases it and its intervals are too "
+            f"narrow. Add a Matern12 term for it: that gains {found.gain:.0f} nats on {found.rows} "
+            f"rows, with a lengthscale of {found.lengthscale:.3g}. Then predict the curve with "
+            "component=."
         )
     _origins(posterior, notes)
     return report(

@@ -14,7 +14,7 @@ from gpjx.pytree import static
 
 
 class Rows(NamedTuple):
-    """Observations along the last axis. A row with y = NaN is absent: missing, padding or a query."""
+    """Observations along the last axis. One with y = NaN is absent: missing, padding or a query."""
 
     x: Array
     y: Array

@@ -137,7 +137,7 @@ def test_tracing_without_64_bit_mode():
 
 def test_bad_values_under_a_trace_give_nan(solver, x64):
     @jax.jit
-    def values(x=X, y=Y, w=np.ones(6), tau=1.0, sigma=1.0, new=np.ones(1), z=X**2):
+    def values(x=X, y=Y, w=X**0, tau=1.0, sigma=1.0, new=X[:1] ** 0, z=X**2):
         gp = gpjx.GP(gk.Brownian(tau=tau), sigma=sigma, trend="linear", solver=solver)
         posterior = gp.condition(x, y, weights=w, covariates=z)
         return jax.numpy.hstack(

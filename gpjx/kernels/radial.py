@@ -141,7 +141,9 @@ class Matern(Radial):
         def step(s: Array, t: Array) -> tuple[Unrolled, Unrolled]:
             u = jnp.minimum(rate * (t - s), 750.0)
             decay = jnp.exp(-u)
-            fractions = [jax.lax.optimization_barrier(_incomplete_gamma(2 * order + 1, 2 * u, decay**2))]
+            fractions = [
+                jax.lax.optimization_barrier(_incomplete_gamma(2 * order + 1, 2 * u, decay**2))
+            ]
             for a in range(2 * order, 0, -1):
                 fractions.insert(0, fractions[0] + decay**2 * monomial(2 * u, a))
             return shift(powers, u) * decay, covariance(fractions)

@@ -57,7 +57,7 @@ class Dynamics:
 
     def readout(self, terms: tuple[int, ...], derivative: int) -> Unrolled:
         """The row that reads a derivative (−1: the integral) of some terms from the state."""
-        entries = []
+        entries: list[Array] = []
         for term, block in self.blocks:
             row = Unrolled.eye(block.drift.shape[0]).row(0 if derivative >= 0 else -1)
             for _ in range(derivative):

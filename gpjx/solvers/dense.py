@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -68,7 +68,7 @@ def solve(system: System, reduction: Reduction) -> tuple[Array, Array]:
 
 
 def score(system: System, reduction: Reduction, T: Array) -> tuple[Any, Array, Rows]:
-    """½ tr((UUᵀ − V⁻¹) ∂V), with U = V⁻¹ZT, summed over the lower tiles of V as they fit the cache."""
+    """½ tr((UUᵀ − V⁻¹) ∂V), with U = V⁻¹ZT, summed over cache-sized lower tiles of V."""
     L, white = reduction.factor
     U, inverse, seen = _backward(L, T.T @ white), _inverse(L), ~jnp.isnan(system.rows.y)
     tile = largest_divisor(len(L), 192)

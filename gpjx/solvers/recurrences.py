@@ -34,6 +34,11 @@ class Update(NamedTuple):
     innovation: Matrix
     variance: Array
 
+    def times(self, T: Matrix) -> "Update":
+        """What it would have seen of the columns ZT."""
+        before, after = (State(mean @ T, P) for mean, P in self[:2])
+        return Update(before, after, self.innovation @ T, self.variance)
+
 
 def predict(covariance: Matrix, step: Step) -> Matrix:
     return (step.A @ covariance @ step.A.T + step.Q).symmetrised()

@@ -163,7 +163,7 @@ class Lanes:
 
 
 class Sharded(Lanes):
-    """All lanes at once. XLA keeps each on the device that has its rows, and moves only summaries."""
+    """All lanes at once. Each stays on the device that has its rows; only summaries move."""
 
     def __init__(self, n: int, *_: Any) -> None:
         self.block, self.depth = n, DEPTH

@@ -1,7 +1,8 @@
 """The O(n) solver: a Kalman filter forwards, and smoothers backwards.
 
 Work goes block by block. The forward pass keeps only the state at which each block starts, and
-the backward pass filters each block again, so no temporary grows with n.
+the backward pass filters each block again, so no temporary grows with n. A series of a single
+block keeps the whole of its forward pass.
 
 Reference: Durbin and Koopman, Time Series Analysis by State Space Methods (2012), chapters 4, 7.
 """
@@ -58,6 +59,7 @@ class Sweep:
             len(system.rows.y), self.size, self.width, unrolled
         )
         self.batch = (self.schedule.block,)
+        self.is_short = self.batch == system.rows.y.shape
 
     def split(self, rows: Rows) -> Block:
         def cut(a: Array) -> Array:
@@ -79,26 +81,28 @@ class Sweep:
         dynamics = Dynamics(self.system._replace(kernel=kernel).process, self.lower)
         return self.form.convert(dynamics.initial(t)).filled()
 
-    def steps(self, kernel: Kernel, sigma: Array, block: Block, T: Matrix = None) -> Step:
+    def steps(self, kernel: Kernel, sigma: Array, block: Block) -> Step:
         t, system = block.rows.x[0], self.system._replace(kernel=kernel, sigma=sigma)
         dynamics = Dynamics(system.process, self.lower)
         A, Q = map(self.form.convert, dynamics.step(preceding(t, block.previous), t))
         z = self.form.convert(Unrolled([self.system.columns(block.rows)]))
         seen, noise = system.noise(block.rows)
-        matrices = (M.spread(self.batch) for M in (A, Q, z if T is None else z @ T))
+        matrices = (M.spread(self.batch) for M in (A, Q, z))
         return Step(*matrices, seen.astype(float), noise)  # type: ignore[call-arg]
 
     def forward(self) -> Reduction:
         system = self.system
 
-        def advance(carry: Any, block: Block) -> tuple[Any, State]:
+        def advance(carry: Any, block: Block) -> tuple[Any, Any]:
             state, logdet, R = carry
             steps = self.steps(system.kernel, system.sigma, block)
             after, update = self.schedule.filter(state, steps)
             white = (update.innovation * jax.lax.rsqrt(update.variance) * steps.seen).entries(
                 self.batch
             )[0]
-            return (after, logdet + jnp.log(update.variance).sum(), triangle(R.T, white)), state
+            return (after, logdet + jnp.log(update.variance).sum(), triangle(R.T, white)), (
+                update if self.is_short else state
+            )
 
         start = State(self.zeros(self.width), self.initial(system.kernel, system.rows.x[0, 0]))
         carry = start, jnp.zeros(()), jnp.zeros((self.width, self.width))
@@ -121,10 +125,10 @@ class Sweep:
         system = self.system
 
         def retreat(values: list[Matrix], inputs: Any) -> tuple[list[Matrix], Any]:
-            block, state, extra = inputs
-            steps = self.steps(system.kernel, system.sigma, block, T)
-            state = state if T is None else State(state.mean @ T, state.covariance)
-            smoother = Smoother(steps, self.schedule.filter(state, steps)[1])
+            block, kept, extra = inputs
+            steps = self.steps(system.kernel, system.sigma, block)
+            update = kept if self.is_short else self.schedule.filter(kept, steps)[1]
+            smoother = Smoother(steps, update if T is None else update.times(T))
 
             def run(*maps: Affine) -> list[Matrix]:
                 spread = [Affine(*(M.spread(self.batch) for M in each)) for each in maps]
@@ -181,11 +185,11 @@ class Smoother:
 def check_gaps(system: System) -> Array:
     """Refuse a gap after which the filter of a quintic spline would keep under four digits."""
     valid, x = 1.0, system.rows.x[0]
-    for term in (term for term in system.kernel.terms if term._degree == 2):
+    for term in (t for t in system.kernel.terms if isinstance(t, Wiener) and t._degree == 2):
         xp, (seen, noise) = namespace(system), system.noise(system.rows)
         ratio, ahead = xp.where(seen, noise, np.inf)[1:-3] / term.tau**2, x[4:] - x[1:-3]
         bandwidth = xp.maximum(ahead, ratio**0.2)
-        rule = "IntegratedBrownian(order=2) cannot cross a gap of over 10,000 bandwidths, so x must not jump"
+        rule = "With IntegratedBrownian(order=2), x must not jump by over 10,000 bandwidths"
         remedy = "Use order=1, or fit each cluster on its own."
         valid *= check(x[1:-3] - x[:-4] <= 1e4 * bandwidth, x[1:-3], rule, remedy)
     return valid
@@ -217,11 +221,11 @@ def score(system: System, reduction: Reduction, T: Array) -> tuple[Any, Array, R
         mean, P = smoother.update.before
         by_Q = (r @ r.T - N).symmetrised()
         by_A = r @ mean.T + by_Q @ smoother.steps.A @ P
-        by_noise = u.inner(u) - diagonal
+        by_noise, by_z = u.inner(u) - diagonal, u @ T.T
 
         def linearised(kernel: Kernel, sigma: Array, block: Block) -> Array:
-            A, Q, z, _, noise = sweep.steps(kernel, sigma, block, T)
-            return jnp.sum(by_A.inner(A) + 0.5 * (by_Q.inner(Q) + by_noise * noise) - u.inner(z))
+            A, Q, z, _, noise = sweep.steps(kernel, sigma, block)
+            return jnp.sum(by_A.inner(A) + 0.5 * (by_Q.inner(Q) + by_noise * noise) - by_z.inner(z))
 
         return jax.grad(linearised, (0, 1, 2))(system.kernel, system.sigma, block)
 
@@ -250,7 +254,7 @@ def _project(
         G, C = smoother.covariance_map()
         if index is None:
             r, P = run(smoother.r_map(), Affine(G, C))
-            spread = jnp.broadcast_to((h @ P @ h.T)[0, 0], sweep.batch)
+            spread: Any = jnp.broadcast_to((h @ P @ h.T)[0, 0], sweep.batch)
         else:  # Compose the backward steps from each asked row to the next.
             M = G * (1 - asked)
             r, *link = run(smoother.r_map(), Affine(M, G * asked), Affine(M, C))
