@@ -144,7 +144,7 @@ class Data(Internal):
             self.covariate_schema.names if self.covariate_schema else []
         )
 
-    def arranged(self, sigma: Array, shards: int = 1) -> tuple[Rows, Array]:
+    def arranged(self, sigma: Array, solver: Callable[[int], str], shards: int = 1) -> tuple[Rows, Array]:
         """The sorted rows, less the known mean, and where each came from; None if in place."""
         rows = host(self.rows) if shards == 1 else self.rows
         if self.mean is not None:
@@ -155,7 +155,7 @@ class Data(Internal):
             return jax.tree.map(lambda a: a.reshape(*a.shape[:-2], -1), split), None
         if not isinstance(rows.x, jax.Array):
             return _sorted(rows, sigma)
-        size = size_class(len(rows.y), fine=True)
+        size = size_class(len(rows.y), solver(len(rows.y)) == "dense")
         return jax.lax.cond(
             is_sorted(rows.x) & (sigma != 0),
             lambda: (rows.padded(size), jnp.arange(size, dtype=jnp.int32)),
@@ -172,7 +172,7 @@ class Data(Internal):
         shards: int = 1,
     ) -> System:
         """The system for a bound kernel. `solver` names the solver for a number of rows."""
-        rows, valid, ties = self.arranged(sigma, shards)[0], self.valid, Ties()
+        rows, valid, ties = self.arranged(sigma, solver, shards)[0], self.valid, Ties()
         xp, p = namespace(rows), len(self.names(degree))
         count = (~xp.isnan(rows.y)).sum(dtype=np.int32).astype(float)
         check_count(len(self.rows.y) if xp is jnp else int(count), p)

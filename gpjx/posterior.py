@@ -138,7 +138,7 @@ class Posterior(Pytree):
 
     def _leave_one_out(self) -> Any:
         data, system = self._data, self._system
-        rows, order = data.arranged(system.sigma)
+        rows, order = data.arranged(system.sigma, lambda _: system.solver)
         reduction = self._solved.reduction if len(rows.y) == len(system.rows.y) else None
         residual, precision = host(
             _precision(system._replace(rows=rows, ties=Ties()).padded(), reduction)

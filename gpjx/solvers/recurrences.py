@@ -30,15 +30,8 @@ class Update(NamedTuple):
     """What one step of the filter saw. An absent row has variance 1 and precision 0."""
 
     before: State
-    after: State
     innovation: Matrix
     variance: Array
-
-    def times(self, T: Matrix) -> "Update":
-        """What it would have seen of the columns ZT."""
-        before, after = (State(mean @ T, P) for mean, P in self[:2])
-        return Update(before, after, self.innovation @ T, self.variance)
-
 
 def predict(covariance: Matrix, step: Step) -> Matrix:
     return (step.A @ covariance @ step.A.T + step.Q).symmetrised()
@@ -54,7 +47,13 @@ def kalman(state: State, step: Step) -> tuple[State, Update]:
     first = np.arange(P.shape[0]) == 0
     P = (P - cross @ P.row(0) * inverse).where(first | first[:, None], P * step.noise * inverse)
     after = State(mean + cross * inverse @ innovation, P.symmetrised())
-    return after, Update(state, after, innovation, variance)
+    return after, Update(state, innovation, variance)
+
+
+def whiten(state: State, step: Step) -> tuple[State, tuple[Matrix, Array]]:
+    """`kalman` with only the innovation and its variance to store."""
+    after, update = kalman(state, step)
+    return after, update[1:]
 
 
 class Affine(NamedTuple):

@@ -11,7 +11,7 @@ from jax.experimental.xla_metadata import set_xla_metadata
 
 from gpjx.arrays import Array, largest_divisor
 from gpjx.small import ELEMENTWISE, Matrix, Packed
-from gpjx.solvers.recurrences import Affine, State, Step, Update, kalman, linear
+from gpjx.solvers.recurrences import Affine, State, Step, kalman, linear
 
 BUFFER = 12_000
 """XLA fuses a loop into one kernel only while each of its arrays is under 128 kB."""
@@ -29,7 +29,9 @@ class Sequential:
 
     def __init__(self, n: int, states: int, width: int, unrolled: bool = False) -> None:
         fits = 4096 if unrolled else BUFFER // (states * max(states, width))
-        self.block = largest_divisor(n, max(fits, 64, 4 * width))
+        # Arrays a multiple of 4 kB apart share one set of the cache, and a loop over a dozen of
+        # them runs three times slower.
+        self.block = next(d for d in range(max(fits, 65, 4 * width), 0, -1) if d % 64 and not n % d)
         self.fused = self.block <= fits and states <= ELEMENTWISE
 
     def _run(self, step: Callable[..., Any], carry: Any, inputs: Any, reverse: bool) -> Any:
@@ -40,8 +42,8 @@ class Sequential:
         # step, which is thirty times slower. The hint changes no result.
         return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
 
-    def filter(self, state: State, steps: Step) -> tuple[State, Update]:
-        return self._run(kalman, state, steps, False)
+    def filter(self, step: Callable[..., Any], state: State, steps: Step) -> Any:
+        return self._run(step, state, steps, False)
 
     def linear(self, values: list[Matrix], maps: Sequence[Affine], reverse: bool) -> Any:
         return self._run(linear, values, maps, reverse)
@@ -125,18 +127,18 @@ class Lanes:
         matrix = model.from_entries(packed.entries((self.block // self.depth,)))
         return matrix.symmetrised() if model.symmetric else matrix
 
-    def filter(self, state: State, steps: Step) -> tuple[State, Update]:
+    def filter(self, step: Callable[..., Any], state: State, steps: Step) -> Any:
         steps, (mean, P) = self._split(steps), state
         identity, zero = P.eye(P.shape[0]), (P * 0.0).symmetrised()
         first = Summary(*self._fill([P * 0.0, mean, P, mean * 0.0, zero]))
         empty = Summary(*self._fill([identity, mean * 0.0, zero, mean * 0.0, zero]))
         # The first lane's entry is known. It has a step of length zero, which σ = 0 could not bear.
         empty = _choose(jnp.arange(self.block // self.depth) == 0, first, empty)
-        runs, _ = jax.lax.scan(lambda run, step: (run.extended(step), None), empty, steps)
+        runs, _ = jax.lax.scan(lambda run, each: (run.extended(each), None), empty, steps)
         first, runs = (Summary(*map(Packed.convert, each)) for each in (first, runs))
         entry = _prefixes(first, runs, Summary.then, False)
         return self._run(
-            kalman, State(self._like(mean, entry.b), self._like(P, entry.C)), steps, False
+            step, State(self._like(mean, entry.b), self._like(P, entry.C)), steps, False
         )
 
     def linear(self, values: list[Matrix], maps: Sequence[Affine], reverse: bool) -> Any:

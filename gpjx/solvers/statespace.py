@@ -1,8 +1,7 @@
 """The O(n) solver: a Kalman filter forwards, and smoothers backwards.
 
 Work goes block by block. The forward pass keeps only the state at which each block starts, and
-the backward pass filters each block again, so no temporary grows with n. A series of a single
-block keeps the whole of its forward pass.
+the backward pass filters each block again, so no temporary grows with n. 
 
 Reference: Durbin and Koopman, Time Series Analysis by State Space Methods (2012), chapters 4, 7.
 """
@@ -34,7 +33,7 @@ from gpjx.kernels.splines import Wiener
 from gpjx.leastsquares import triangle
 from gpjx.small import Matrix, Packed, Unrolled, divide
 from gpjx.solvers.chain import Chain, Dynamics
-from gpjx.solvers.recurrences import Affine, State, Step, Update, predict
+from gpjx.solvers.recurrences import Affine, State, Step, Update, kalman, predict, whiten
 from gpjx.solvers.schedules import SCHEDULES
 from gpjx.system import Query, Reduction, Rows, System
 
@@ -59,7 +58,7 @@ class Sweep:
             len(system.rows.y), self.size, self.width, unrolled
         )
         self.batch = (self.schedule.block,)
-        self.is_short = self.batch == system.rows.y.shape
+        
 
     def split(self, rows: Rows) -> Block:
         def cut(a: Array) -> Array:
@@ -81,13 +80,13 @@ class Sweep:
         dynamics = Dynamics(self.system._replace(kernel=kernel).process, self.lower)
         return self.form.convert(dynamics.initial(t)).filled()
 
-    def steps(self, kernel: Kernel, sigma: Array, block: Block) -> Step:
+    def steps(self, kernel: Kernel, sigma: Array, block: Block, T: Matrix = None) -> Step:
         t, system = block.rows.x[0], self.system._replace(kernel=kernel, sigma=sigma)
         dynamics = Dynamics(system.process, self.lower)
         A, Q = map(self.form.convert, dynamics.step(preceding(t, block.previous), t))
         z = self.form.convert(Unrolled([self.system.columns(block.rows)]))
         seen, noise = system.noise(block.rows)
-        matrices = (M.spread(self.batch) for M in (A, Q, z))
+        matrices = (M.spread(self.batch) for M in (A, Q, z if T is None else z @ T))
         return Step(*matrices, seen.astype(float), noise)  # type: ignore[call-arg]
 
     def forward(self) -> Reduction:
@@ -96,13 +95,9 @@ class Sweep:
         def advance(carry: Any, block: Block) -> tuple[Any, Any]:
             state, logdet, R = carry
             steps = self.steps(system.kernel, system.sigma, block)
-            after, update = self.schedule.filter(state, steps)
-            white = (update.innovation * jax.lax.rsqrt(update.variance) * steps.seen).entries(
-                self.batch
-            )[0]
-            return (after, logdet + jnp.log(update.variance).sum(), triangle(R.T, white)), (
-                update if self.is_short else state
-            )
+            after, (innovation, variance) = self.schedule.filter(whiten, state, steps)
+            white = (innovation * jax.lax.rsqrt(variance) * steps.seen).entries(self.batch)[0]
+            return (after, logdet + jnp.log(variance).sum(), triangle(R.T, white)), state
 
         start = State(self.zeros(self.width), self.initial(system.kernel, system.rows.x[0, 0]))
         carry = start, jnp.zeros(()), jnp.zeros((self.width, self.width))
@@ -125,10 +120,10 @@ class Sweep:
         system = self.system
 
         def retreat(values: list[Matrix], inputs: Any) -> tuple[list[Matrix], Any]:
-            block, kept, extra = inputs
-            steps = self.steps(system.kernel, system.sigma, block)
-            update = kept if self.is_short else self.schedule.filter(kept, steps)[1]
-            smoother = Smoother(steps, update if T is None else update.times(T))
+            block, state, extra = inputs
+            steps = self.steps(system.kernel, system.sigma, block, T)
+            state = state if T is None else State(state.mean @ T, state.covariance)
+            smoother = Smoother(steps, self.schedule.filter(kalman, state, steps)[1])
 
             def run(*maps: Affine) -> list[Matrix]:
                 spread = [Affine(*(M.spread(self.batch) for M in each)) for each in maps]
@@ -221,11 +216,11 @@ def score(system: System, reduction: Reduction, T: Array) -> tuple[Any, Array, R
         mean, P = smoother.update.before
         by_Q = (r @ r.T - N).symmetrised()
         by_A = r @ mean.T + by_Q @ smoother.steps.A @ P
-        by_noise, by_z = u.inner(u) - diagonal, u @ T.T
+        by_noise = u.inner(u) - diagonal
 
         def linearised(kernel: Kernel, sigma: Array, block: Block) -> Array:
-            A, Q, z, _, noise = sweep.steps(kernel, sigma, block)
-            return jnp.sum(by_A.inner(A) + 0.5 * (by_Q.inner(Q) + by_noise * noise) - by_z.inner(z))
+            A, Q, z, _, noise = sweep.steps(kernel, sigma, block, T)
+            return jnp.sum(by_A.inner(A) + 0.5 * (by_Q.inner(Q) + by_noise * noise) - u.inner(z))
 
         return jax.grad(linearised, (0, 1, 2))(system.kernel, system.sigma, block)
 
@@ -259,7 +254,7 @@ def _project(
             M = G * (1 - asked)
             r, *link = run(smoother.r_map(), Affine(M, G * asked), Affine(M, C))
             spread = [Packed.convert(X) for X in link]
-        mean, P = smoother.update.after
+        mean, P = kalman(smoother.update.before, smoother.steps)[0]
         return (h @ mean + h @ P @ r).entries(sweep.batch)[0], spread
 
     start, asked = [sweep.zeros(sweep.width), reduction.factor[1]], None
