@@ -6,6 +6,7 @@ would compile anew in JAX for every length. The same code runs on `jax.numpy` un
 
 import functools
 import math
+import operator
 import os
 import threading
 from collections.abc import Callable, Iterable
@@ -124,6 +125,7 @@ def size_class(n: int, fine: bool = False) -> int:
         unit = max(power // 4 if n > 512 else power, 64)
     return max(-(-n // unit), 1) * (unit if fine else unit // 64 * 65)
 
+
 def pad(array: Array, length: int, fill: float | None = None) -> Array:
     """Extend the last axis to `length`, with `fill` or else with copies of the last entry."""
     if array.shape[-1] == length:
@@ -168,9 +170,11 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 
 def in_threads(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
-    """Map over all cores; XLA and LAPACK release the interpreter lock. Nested maps run in turn."""
-    items = list(items)
-    if len(items) < 2 or getattr(_depth, "worker", False):
+    """Map over all cores; XLA and LAPACK release the interpreter lock. Nested maps run in turn.
+
+    Work starts while a generator is still giving its items.
+    """
+    if operator.length_hint(items, 2) < 2 or getattr(_depth, "worker", False):
         return [function(item) for item in items]
 
     def work(item: Any) -> T:
@@ -179,6 +183,21 @@ def in_threads(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
             return function(item)
 
     return list(_pool(os.getpid()).map(work, items))
+
+
+_compiled: set[Any] = set()
+
+
+def while_compiling(function: Any, arguments: tuple[Any, ...], work: Callable[[], Any]) -> None:
+    """The first time that a jitted function meets such arguments, compile it during other work.
+
+    XLA compiles on one core, and most users wait for little else.
+    """
+    leaves, structure = jax.tree.flatten(arguments)
+    key = function, structure, *(getattr(leaf, "shape", leaf) for leaf in leaves)
+    if key not in _compiled:
+        _compiled.add(key)
+        in_threads(operator.call, [function.lower(*arguments).compile, work])
 
 
 def require_memory(floats: float, what: str, remedy: str) -> None:

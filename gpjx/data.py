@@ -144,7 +144,9 @@ class Data(Internal):
             self.covariate_schema.names if self.covariate_schema else []
         )
 
-    def arranged(self, sigma: Array, solver: Callable[[int], str], shards: int = 1) -> tuple[Rows, Array]:
+    def arranged(
+        self, sigma: Array, solver: Callable[[int], str], shards: int = 1
+    ) -> tuple[Rows, Array]:
         """The sorted rows, less the known mean, and where each came from; None if in place."""
         rows = host(self.rows) if shards == 1 else self.rows
         if self.mean is not None:

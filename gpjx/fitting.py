@@ -13,14 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from gpjx import likelihood, optimise
-from gpjx.arrays import Array, host, in_threads
+from gpjx.arrays import Array, host, in_threads, while_compiling
 from gpjx.pytree import Pytree, static
 from gpjx.starts import Search, layout, moved, parameters, with_parameters
 from gpjx.system import System
 
-CALL = 64
-"""The most points that one compiled call evaluates."""
-BATCH = 32
+BATCH = 128
 """The most series that are stacked."""
 
 SINGULAR = (
@@ -66,15 +64,14 @@ def _prior(log_prior: Any, system: System, theta: Array) -> Array:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _evaluate(log_prior: Any, systems: System, request: Array) -> Array:
-    """Serve rows (θ, series, profile, want gradient) of `request`, up to a negative series.
+    """Serve rows (θ, series, profile, want gradient) of `request`, which are sorted by series.
 
     A row of the result is (objective, scale, penalty, likelihood, gradient). Values and gradients
     for any number of points share this one compilation.
     """
 
-    def serve(i: Array, results: Array) -> Array:
-        theta, (series, profile, wanted) = request[i, :-3], request[i, -3:]
-        base = jax.tree.map(lambda a: a[series.astype(int) if len(a) > 1 else 0], systems)
+    def serve(base: System, i: Array, results: Array) -> Array:
+        theta, (profile, wanted) = request[i, :-3], request[i, -2:]
         system = moved(base, theta)
         evaluation = likelihood.evaluate(system, profile > 0)
         prior, prior_slope = jax.value_and_grad(functools.partial(_prior, log_prior, base))(theta)
@@ -94,8 +91,13 @@ def _evaluate(log_prior: Any, systems: System, request: Array) -> Array:
         )
         return results.at[i].set(jnp.concatenate([head, gradient]))
 
+    def serve_series(results: Array, each: tuple[System, Array, Array]) -> tuple[Array, None]:
+        base, first, end = each
+        return jax.lax.fori_loop(first, end, functools.partial(serve, base), results), None
+
+    edges = (request[:, -3] < jnp.arange(len(systems.sigma) + 1)[:, None]).sum(1)
     results = jnp.zeros((len(request), request.shape[1] + 1))
-    return jax.lax.fori_loop(0, (request[:, -3] >= 0).sum(), serve, results)
+    return jax.lax.scan(serve_series, results, (systems, edges[:-1], edges[1:]))[0]
 
 
 class Values(NamedTuple):
@@ -115,6 +117,7 @@ class Objective:
         stack: Any = np.stack if len(padded) > 1 else lambda leaves: np.asarray(leaves[0])[None]
         self.systems = jax.device_put(jax.tree.map(lambda *leaves: stack(leaves), *padded))
         self.profile, self.log_prior = profile, log_prior
+        self.capacity = max(64, 20 * len(padded))  # The points that one call can evaluate.
         # A long filter uses one core, and dense algebra all of them.
         self.parallel = (
             systems[0].schedule == "sequential"
@@ -122,21 +125,23 @@ class Objective:
             and systems[0].size > 8192
         )
 
+    def compile_beside(self, size: int, work: Callable[[], Any]) -> None:
+        """Do other work while the objective of `size` coordinates compiles, if it has yet to."""
+        request = np.empty((self.capacity, size + 3))
+        while_compiling(_evaluate, (self.log_prior, self.systems, request), work)
+
     def __call__(self, theta: np.ndarray, series: Array = 0, gradient: bool = False) -> Values:
         request = np.empty((len(theta), theta.shape[1] + 3))
         request[:, :-3], request[:, -3], request[:, -2:] = theta, series, (self.profile, gradient)
 
         def call(part: np.ndarray) -> np.ndarray:
-            full = np.full((CALL, part.shape[1]), -1.0)
+            full = np.full((self.capacity, part.shape[1]), np.inf)
             full[: len(part)] = part
             return np.asarray(_evaluate(self.log_prior, self.systems, full))[: len(part)]
 
-        if self.parallel:
-            results = np.concatenate(in_threads(call, request[:, None]))
-        else:
-            results = np.concatenate(
-                [call(request[i : i + CALL]) for i in range(0, len(request), CALL)]
-            )
+        step = 1 if self.parallel else self.capacity
+        parts = [request[i : i + step] for i in range(0, len(request), step)]
+        results = np.concatenate(in_threads(call, parts) if self.parallel else [*map(call, parts)])
         return Values(*results.T[:4], results[:, 4:])  # type: ignore[call-arg]
 
 
@@ -176,10 +181,16 @@ def fit(
     log_prior: Any = None,
     optimizer: Any = None,
     report: Callable[..., None] = lambda *_: None,
+    warm_up: Callable[[], None] = lambda: None,
 ) -> list[Fitted | None]:
-    """Fit series that share a plan, a structure and a size class. None marks a failure."""
+    """Fit series that share a plan, a structure and a size class. None marks a failure.
+
+    `warm_up` runs while the objective compiles, if it has to.
+    """
     profile = searches[0].pivot is not None
     objective = Objective([search.system for search in searches], profile, log_prior)
+    size = len(searches[0].low)
+    objective.compile_beside(size, lambda: (optimise.preconditioner(optimise.FEW, size), warm_up()))
     sizes = [len(search.candidates) for search in searches]
     values = objective(
         np.vstack([s.candidates for s in searches]), np.repeat(range(len(sizes)), sizes)

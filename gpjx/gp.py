@@ -24,6 +24,7 @@ from gpjx.starts import Plan, Search, with_parameters
 from gpjx.system import System
 
 DEGREES = {None: -1, "constant": 0, "linear": 1, "quadratic": 2}
+SPLINE = IntegratedBrownian()
 
 
 def _choice(value: Any, options: Sequence[Any], name: str) -> None:
@@ -118,7 +119,7 @@ class GP(Pytree):
     def _kernel(self, columns: int) -> Kernel:
         if self.kernel is not None:
             return host(self.kernel)
-        return IntegratedBrownian() if columns == 1 else Matern52(lengthscale=np.ones(columns))
+        return SPLINE if columns == 1 else Matern52(lengthscale=np.ones(columns))
 
     def _schedule(self) -> str:
         return self.schedule if self.schedule != "auto" else "sequential" if on_cpu() else "lanes"
@@ -268,7 +269,8 @@ class GP(Pytree):
         data = self._read(x, y, yerr, weights, covariates)
         search = self._search(data, self._plan(data, fixed, bounds, log_prior, optimizer))
         with fitting.progress_bar(progress, unit=" steps") as report:
-            (fit,) = fitting.fit([search], log_prior, optimizer, report)
+            warm_up = functools.partial(statespace.warm_up, search.system)
+            (fit,) = fitting.fit([search], log_prior, optimizer, report, warm_up)
         if fit is None:
             raise ValueError(
                 fitting.SINGULAR + " Any log_prior must also be finite." * (log_prior is not None)

@@ -27,15 +27,16 @@ def _loop(step: Callable[[Any, Array], Any], carry: Any, indices: np.ndarray) ->
     return carry, xp.asarray(outputs)
 
 
-def triangle(*pieces: Array) -> Array:
+def triangle(*pieces: Array, weights: Sequence[Array] = (1.0,)) -> Array:
     """R of the QR factorisation of columns held as rows, in pieces of shape (k, ·).
 
     Modified Gram–Schmidt, whose R is as accurate as Householder's (Björck and Paige, 1992).
+    Each piece has its `weights` in the inner product, which saves taking their square roots.
     """
     xp, columns = namespace(pieces), np.arange(len(pieces[0]))
 
     def eliminate(pieces: Sequence[Array], j: Array) -> tuple[Sequence[Array], Array]:
-        products: Array = sum(piece @ piece[j] for piece in pieces)
+        products: Array = sum(Z @ (w * Z[j]) for Z, w in zip(pieces, weights, strict=True))
         empty = products[j] < 1e-290
         square = xp.where(empty, 1.0, products[j])
         products = xp.where((columns < j) | empty, 0.0, products)

@@ -19,8 +19,8 @@ from gpjx.optional import need
 from gpjx.posterior import Posterior
 from gpjx.starts import Search
 
-STACKED = 16384
-"""Longer series are fitted one at a time."""
+STACKED = 50_000
+"""A series with more numbers than this is fitted on its own."""
 
 
 class Failure(ValueError):
@@ -161,32 +161,36 @@ def fit_all(
     devices = [jax.config.jax_default_device] if mesh is None else list(mesh.devices.flat)  # type: ignore[attr-defined]
     mine = [mesh is None or device.process_index == jax.process_index() for device in devices]
 
-    def work(task: tuple[int, np.ndarray]) -> dict[int, Fitted | None]:
-        """Prepare some series and, if their device is this process's, fit those alike together."""
-        groups, fits = collections.defaultdict(list), dict[int, Fitted | None]()
-        for i in map(int, task[1]):
-            try:
-                slots[i] = _, search = prepare(*series[i])
-            except (ValueError, TypeError) as error:
-                slots[i] = str(error)
-                continue
-            system = search.system
-            alone = system.size > STACKED or system.solver == "dense"
-            groups[
-                jax.tree.structure(system), system.size, system.width, search.pivot, alone and i
-            ].append(i)
-        for group in groups.values() if mine[task[0]] else ():
-            with jax.default_device(devices[task[0]]):
-                fits.update(zip(group, fit([slots[i][1] for i in group])))
-        report("", len(task[1]))
-        return fits
+    def prepared(batches: list[np.ndarray]) -> Iterator[tuple[Any, list[int]]]:
+        """Groups of series that are alike, each with its device. Only this process's are given."""
+        for k, batch in enumerate(batches):
+            groups, place = collections.defaultdict(list), k % len(devices)
+            for i in batch.tolist():
+                try:
+                    slots[i] = _, search = prepare(*series[i])
+                except (ValueError, TypeError) as error:
+                    slots[i] = str(error)
+                    report()
+                    continue
+                system = search.system
+                alone = system.size * (system.width + 2) > STACKED or system.solver == "dense"
+                structure = jax.tree.structure(system), system.size, system.width
+                groups[structure, search.pivot, alone and i].append(i)
+            yield from ((devices[place], group) for group in groups.values() if mine[place])
+
+    def work(task: tuple[Any, list[int]]) -> dict[int, Fitted | None]:
+        device, group = task
+        with jax.default_device(device):
+            fits = fit([slots[i][1] for i in group])
+        report("", len(group))
+        return dict(zip(group, fits))
 
     lengths = [operator.length_hint(x) if np.iterable(x) else 0 for x, *_ in series]
     by_length = np.argsort(lengths, kind="stable")
     batches = np.array_split(by_length, max(-(-len(series) // BATCH), len(devices), 2))
     with progress_bar(progress, total=len(series), unit=" series") as report:
-        try:
-            parts = in_threads(work, [(k % len(devices), batch) for k, batch in enumerate(batches)])
+        try:  # Threads that all prepare would only fight over the interpreter lock.
+            parts = in_threads(work, prepared(batches))
         except _OptionError as error:
             raise error.__cause__ from None  # type: ignore[misc]
     fits = {i: fit for part in parts for i, fit in part.items()}

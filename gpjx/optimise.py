@@ -20,6 +20,8 @@ TOLERANCE = 1e-8
 LONGEST = 3.0
 """The most that one step may move a coordinate."""
 MAX_STEPS = 500
+FEW = 8
+"""The runs of one fit are padded to this many."""
 
 
 @dataclasses.dataclass
@@ -55,7 +57,8 @@ class Runs:
 
 
 @functools.cache
-def _lbfgs(rows: int, size: int) -> tuple[Callable[..., Any], Any]:
+def preconditioner(rows: int, size: int) -> tuple[Callable[..., Any], Any]:
+    """The compiled L-BFGS update for runs of `size` coordinates, and its empty state."""
     import optax  # Only fits pay for the import.
 
     transform = optax.scale_by_lbfgs(memory_size=min(4 * size, 40))
@@ -70,9 +73,10 @@ def _lbfgs(rows: int, size: int) -> tuple[Callable[..., Any], Any]:
         return direction, select(moved, updated, state)
 
     shapes = jax.eval_shape(transform.init, np.zeros(size))
-    return jax.jit(jax.vmap(update)), jax.tree.map(
-        lambda s: np.zeros((rows, *s.shape), s.dtype), shapes
-    )
+    state = jax.tree.map(lambda s: np.zeros((rows, *s.shape), s.dtype), shapes)
+    compiled, x, mask = jax.jit(jax.vmap(update)), np.zeros((rows, size)), np.zeros(rows, bool)
+    compiled(state, x, x, mask, mask)
+    return compiled, state
 
 
 def lbfgs(
@@ -82,8 +86,8 @@ def lbfgs(
 ) -> None:
     """L-BFGS in a box, with a Wolfe line search. `evaluate(x, runs)` gives values and slopes."""
     count, size = runs.x.shape
-    rows = 8 if count <= 8 else 256 * -(-count // 256)
-    precondition, state = _lbfgs(rows, size)
+    rows = FEW if count <= FEW else 256 * -(-count // 256)
+    precondition, state = preconditioner(rows, size)
     spread = np.minimum(np.arange(rows), count - 1)
 
     value, gradient = evaluate(runs.x, np.arange(count))

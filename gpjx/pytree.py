@@ -48,9 +48,8 @@ class Pytree:
 
     def _replace(self, **changes: Any) -> Self:
         """Copy with some fields changed, without validation."""
-        leaves, statics = self._flatten()
-        copy = self._unflatten(statics, leaves)
-        copy._set(**changes)
+        copy = object.__new__(type(self))
+        copy.__dict__.update(self.__dict__, **changes)
         return copy
 
     def __getstate__(self) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The linear system that solvers work on: V = K + noise, and the columns Z = [H, y]."""
 
+import functools
 import itertools
 import math
 from typing import Any, NamedTuple, Self
@@ -59,6 +60,7 @@ class Ties(NamedTuple):
     log_weights: Array = np.float64(0)
 
 
+@functools.cache
 def exponents(dimensions: int, degree: int) -> list[tuple[int, ...]]:
     """The monomials of a trend, lowest degree first."""
     picks = (
@@ -75,7 +77,7 @@ def monomials(x: Array, degree: int, derivative: tuple[int, ...] | None = None) 
         for values, power, order in zip(x, powers, derivative or [0] * len(x)):
             column = column * (math.perm(power, order) if order >= 0 else 1 / (power + 1))
             column = column * values ** (power - order) if power > order else column
-        columns.append(xp.broadcast_to(column, x.shape[1:]))
+        columns.append(column if np.ndim(column) else xp.full(x.shape[1:], column))
     return columns
 
 

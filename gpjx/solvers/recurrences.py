@@ -27,11 +27,12 @@ class Step(NamedTuple):
 
 
 class Update(NamedTuple):
-    """What one step of the filter saw. An absent row has variance 1 and precision 0."""
+    """What one step saw. `inverse` is that of the innovation's variance; 1 in an absent row."""
 
     before: State
     innovation: Matrix
-    variance: Array
+    inverse: Array
+
 
 def predict(covariance: Matrix, step: Step) -> Matrix:
     return (step.A @ covariance @ step.A.T + step.Q).symmetrised()
@@ -39,19 +40,18 @@ def predict(covariance: Matrix, step: Step) -> Matrix:
 
 def kalman(state: State, step: Step) -> tuple[State, Update]:
     mean, P = step.A @ state.mean, predict(state.covariance, step)
-    variance = step.seen * P[0, 0] + step.noise
-    innovation, inverse = step.z - mean.row(0), 1 / variance
+    innovation, inverse = step.z - mean.row(0), 1 / (step.seen * P[0, 0] + step.noise)
     cross = P.column(0) * step.seen
     # The observed state's row shrinks by a ratio. As a difference, it would lose every digit
     # after a long gap or with tiny noise. The division comes last, as each step waits on it.
     first = np.arange(P.shape[0]) == 0
     P = (P - cross @ P.row(0) * inverse).where(first | first[:, None], P * step.noise * inverse)
     after = State(mean + cross * inverse @ innovation, P.symmetrised())
-    return after, Update(state, innovation, variance)
+    return after, Update(state, innovation, inverse)
 
 
 def whiten(state: State, step: Step) -> tuple[State, tuple[Matrix, Array]]:
-    """`kalman` with only the innovation and its variance to store."""
+    """`kalman` without the states, which cost more to store than to compute."""
     after, update = kalman(state, step)
     return after, update[1:]
 

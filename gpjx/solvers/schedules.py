@@ -65,7 +65,7 @@ class Summary(NamedTuple):
     def extended(self, step: Step) -> "Summary":
         (A, _), blind = kalman(State(self.A, self.C), step._replace(z=self.A.row(0) * 0.0))
         (b, C), update = kalman(State(self.b, self.C), step)
-        weighted = blind.innovation.T * (step.seen / update.variance)
+        weighted = blind.innovation.T * (step.seen * update.inverse)
         eta, J = self.eta - weighted @ update.innovation, self.J + weighted @ blind.innovation
         return Summary(A, b, C, eta, J.symmetrised())
 

@@ -1,7 +1,7 @@
 """The O(n) solver: a Kalman filter forwards, and smoothers backwards.
 
 Work goes block by block. The forward pass keeps only the state at which each block starts, and
-the backward pass filters each block again, so no temporary grows with n. 
+the backward pass filters each block again, so no temporary grows with n.
 
 Reference: Durbin and Koopman, Time Series Analysis by State Space Methods (2012), chapters 4, 7.
 """
@@ -37,6 +37,9 @@ from gpjx.solvers.recurrences import Affine, State, Step, Update, kalman, predic
 from gpjx.solvers.schedules import SCHEDULES
 from gpjx.system import Query, Reduction, Rows, System
 
+SHORTEST = 2080
+"""Predictions are padded to this many rows at least, so that small ones share a compilation."""
+
 
 class Block(NamedTuple):
     """Consecutive rows, and the time of the row before them."""
@@ -58,7 +61,6 @@ class Sweep:
             len(system.rows.y), self.size, self.width, unrolled
         )
         self.batch = (self.schedule.block,)
-        
 
     def split(self, rows: Rows) -> Block:
         def cut(a: Array) -> Array:
@@ -95,9 +97,11 @@ class Sweep:
         def advance(carry: Any, block: Block) -> tuple[Any, Any]:
             state, logdet, R = carry
             steps = self.steps(system.kernel, system.sigma, block)
-            after, (innovation, variance) = self.schedule.filter(whiten, state, steps)
-            white = (innovation * jax.lax.rsqrt(variance) * steps.seen).entries(self.batch)[0]
-            return (after, logdet + jnp.log(variance).sum(), triangle(R.T, white)), state
+            after, (innovation, inverse) = self.schedule.filter(whiten, state, steps)
+            R = triangle(
+                R.T, innovation.entries(self.batch)[0], weights=(1.0, inverse * steps.seen)
+            )
+            return (after, logdet - jnp.log(inverse).sum(), R), state
 
         start = State(self.zeros(self.width), self.initial(system.kernel, system.rows.x[0, 0]))
         carry = start, jnp.zeros(()), jnp.zeros((self.width, self.width))
@@ -149,10 +153,10 @@ class Smoother:
         self.predicted = P = predict(update.before.covariance, steps)
         self.identity = P.eye(P.shape[0])
         self.first = self.identity.column(0)
-        self.precision = steps.seen / update.variance
+        self.precision = steps.seen * update.inverse
         self.gain = P.column(0) * self.precision
         corner = np.add.outer(*map(np.arange, P.shape)) == 0
-        kept = self.identity * (steps.noise / update.variance)
+        kept = self.identity * (steps.noise * update.inverse)
         L = (self.identity - self.gain @ self.first.T).where(corner, kept)
         weighted = self.first * self.precision
         self.r_update = Affine(L.T, weighted @ update.innovation)
@@ -327,6 +331,8 @@ class Joint(NamedTuple):
 def project(system: System, _: Any, query: Query, joint: bool) -> tuple[Array, Array, Any]:
     t, (derivative,), lower = query.x[0], query.derivative, query.lower
     rows, index = _merge(system.rows, t if lower is None else namespace(t, lower).append(t, lower))
+    if namespace(system, rows) is np:
+        rows = rows.padded(max(len(rows.y), SHORTEST))
     index, merged = index[: len(t)], system._replace(rows=rows).padded()
     chosen = [term for i, term in enumerate(system.process.terms) if i in query.terms]
     mirrored = [term for term in chosen if isinstance(term, Wiener) and term._origin is not None]
@@ -349,3 +355,10 @@ def project(system: System, _: Any, query: Query, joint: bool) -> tuple[Array, A
         if lower is not None:
             variances += term.mirror(lower, lower, -1) - 2 * term.mirror(lower, t, -1)
     return R, _pick(means, index), variances
+
+
+def warm_up(system: System) -> None:
+    """Compile the prediction that all small problems of this model share."""
+    if system.solver == "statespace" and system.size <= SHORTEST:
+        terms = tuple(range(len(system.kernel.terms)))
+        project(system, None, Query(system.rows.x[:, :1], terms, (0,)), False)
