@@ -1,7 +1,9 @@
 """Sample paths: Brownian and integrated Brownian by cumulative sums, any kernel by Cholesky."""
 
 import functools
-from collections.abc import Callable
+import itertools
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -41,7 +43,25 @@ def _normals(key: Array, path: Array, tile: Array, length: int, level: int, dtyp
     """The deviates of one tile of one path. They do not depend on how the work is split."""
     for number in (level, path, tile):
         key = jax.random.fold_in(key, number)
-    return jax.random.normal(key, (length,), dtype)
+    if dtype == np.float32:
+        return jax.random.normal(key, (length,), dtype)
+    # Box–Muller, from 52 bits a deviate. With the sine as its series, which is exact to rounding
+    # within ±π/2, it takes half the time of the inverse error function in `jax.random.normal`.
+    u, v = jax.random.uniform(key, (2, length // 2), dtype)
+    turns = v - np.array([[0.0], [0.25]])
+    angle = 2 * math.pi * (0.25 - jnp.abs(turns - jnp.round(turns)))
+    series: Array = 0.0
+    for k in reversed(range(11)):
+        series = series * -(angle**2) + 1 / math.factorial(2 * k + 1)
+    return (jnp.sqrt(-2 * jnp.log(1 - u)) * angle * series).reshape(-1)
+
+
+def _cumsum(increments: Array) -> Array:
+    """Along rows. Summing within runs of eight first leaves an eighth of the work to cumsum."""
+    runs = increments.reshape(len(increments), -1, 8)
+    within = jnp.matmul(runs, jnp.tri(8, dtype=runs.dtype).T, precision="highest")
+    before = jax.lax.cumsum(within[..., -1:], axis=1) - within[..., -1:]
+    return (before + within).reshape(increments.shape)
 
 
 def _advance(state: Array, steps: Array, normals: list[Array]) -> tuple[Array, Array]:
@@ -60,7 +80,7 @@ def _advance(state: Array, steps: Array, normals: list[Array]) -> tuple[Array, A
             increments += (
                 root * steps**k * sum(float(w) * z for w, z in zip(weights[k, : k + 1], normals))
             )
-        path = state[k, :, None] + jax.lax.cumsum(increments, axis=1)
+        path = state[k, :, None] + _cumsum(increments)
         before.append(jnp.concatenate([state[k, :, None], path[:, :-1]], 1))
         ends.append(path[:, -1])
     return jnp.stack(ends), path
@@ -107,11 +127,7 @@ def _slab(
 
 def _whole_tiles(steps: Array) -> Array:
     n = len(steps)
-    return pad(
-        steps,
-        -(-n // TILE) * TILE if n > TILE else n if is_traced(steps) else size_class(n, fine=True),
-        0.0,
-    )
+    return pad(steps, -(-n // TILE) * TILE if n > TILE else size_class(2 * n, fine=True) // 2, 0.0)
 
 
 def _integrate(
@@ -157,14 +173,18 @@ def _integrate(
     most = max(TILE // length, 1) * max(SLAB // max(length, TILE), 1)
     rows, out = min(most, 1 << (count - 1).bit_length()), np.empty((count, n), dtype)
 
-    def fill(first: int) -> None:
+    def slabs(first: int) -> Iterator[tuple[int, Array]]:
         state = np.zeros((order + 1, rows), dtype)
         for start in range(0, n, length):
             piece = pad(steps[start : start + length], length, 0.0)
             state, values = _slab(key, state, piece, tau, first, start // TILE, exact, True)
-            out[first : first + rows, start : start + length] = np.asarray(values)[
-                : count - first, : n - start
-            ]
+            yield start, values
+
+    def fill(first: int) -> None:
+        # Looking one slab ahead, XLA makes the next while this one is copied.
+        for (start, values), _ in itertools.pairwise(itertools.chain(slabs(first), [(n, None)])):
+            part = out[first : first + rows, start : start + length]
+            part[:] = np.asarray(values)[: len(part), : part.shape[1]]
 
     in_threads(fill, range(0, count, rows))
     return out
@@ -197,7 +217,7 @@ def _times(t: Any) -> tuple[Array, Array, Array]:
     if not len(values):
         raise ValueError("t must hold at least one time, but is empty.")
     xp = namespace(values)
-    steps = xp.diff(values, prepend=xp.zeros(1, values.dtype))
+    steps = xp.ediff1d(values, to_begin=values[:1])
     rule = "t must be finite, not negative and increasing"
     return values, steps, inputs.check((steps >= 0) & (steps < np.inf), values, rule, "")
 
