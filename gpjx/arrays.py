@@ -114,16 +114,13 @@ def require(ok: Array, message: Callable[[], str]) -> Array:
 def size_class(n: int, fine: bool = False) -> int:
     """The padded length for `n` rows, so that nearby sizes share one compilation.
 
-    `fine` is for work that grows faster than n. The other classes are multiples of 65, so that
-    they split into blocks whose length is far from a power of two.
+    `fine` is for work that grows faster than n. Every class is a multiple of 65, because arrays
+    whose strides are powers of two fight over one set of the cache.
     """
-    n = n if fine else -(-64 * n // 65)
-    power = 1 << max(n - 1, 1).bit_length() - 1
-    if fine or n > 1 << 15:
-        unit = max(power // 16, 32)
-    else:
-        unit = max(power // 4 if n > 512 else power, 64)
-    return max(-(-n // unit), 1) * (unit if fine else unit // 64 * 65)
+    units = max(-(-n // 65), 1)
+    power = 1 << max(units - 1, 1).bit_length() - 1
+    step = max(power // 16 if fine or units > 512 else power // 4 if units > 8 else power, 1)
+    return 65 * step * -(-units // step)
 
 
 def pad(array: Array, length: int, fill: float | None = None) -> Array:

@@ -127,7 +127,8 @@ def _slab(
 
 def _whole_tiles(steps: Array) -> Array:
     n = len(steps)
-    return pad(steps, -(-n // TILE) * TILE if n > TILE else size_class(2 * n, fine=True) // 2, 0.0)
+    unit = TILE if n > TILE else max(1 << n.bit_length() >> 5, 16)
+    return pad(steps, -(-n // unit) * unit, 0.0)
 
 
 def _integrate(

@@ -160,3 +160,19 @@ def test_many_blocks_agree_with_the_dense_solver(schedule, x64):
         )
 
     assert_allclose(both(schedule=schedule), both(solver="dense"), rtol=1e-7, atol=1e-7)
+
+
+def test_a_dense_factor_made_in_strips_matches_the_filter(x64):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 50, 1111)
+    y = np.where(rng.random(1111) < 0.05, np.nan, np.sin(x) + 0.3 * rng.standard_normal(1111))
+
+    def derivatives(solver):
+        def value(p):
+            gp = gpjx.GP(gk.Matern12(tau=p[0], lengthscale=p[1]), sigma=p[2], solver=solver)
+            return gp.log_marginal_likelihood(x, y)
+
+        both = jax.jit(lambda p: jax.jvp(jax.value_and_grad(value), (p,), (p,)))
+        return np.hstack(jax.tree.leaves(both(np.array([1.2, 3.0, 0.4]))))
+
+    assert_allclose(derivatives("dense"), derivatives("statespace"), rtol=1e-8)

@@ -116,3 +116,11 @@ def test_prior_draws_of_a_sum_in_any_order():
 def test_bad_input(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_deviates_are_box_muller_to_rounding(x64):
+    z = np.asarray(paths._normals(KEY, 0, 0, 4096, 0, np.dtype(float))).reshape(2, -1)
+    key = jax.random.fold_in(jax.random.fold_in(jax.random.fold_in(KEY, 0), 0), 0)
+    u, v = np.asarray(jax.random.uniform(key, (2, 2048)))
+    exact = np.sqrt(-2 * np.log1p(-u)) * np.exp(2j * np.pi * v)
+    assert_allclose(z, [exact.real, exact.imag], rtol=0, atol=1e-14)

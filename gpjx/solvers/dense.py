@@ -10,7 +10,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gpjx.arrays import Array, host, largest_divisor, pad, random_array, require_memory, size_class
+from gpjx.arrays import (
+    Array,
+    host,
+    largest_divisor,
+    on_cpu,
+    pad,
+    random_array,
+    require_memory,
+    size_class,
+)
 from gpjx.distributions import square_root
 from gpjx.kernels import Kernel
 from gpjx.leastsquares import triangle
@@ -30,12 +39,28 @@ def _backward(L: Array, B: Array) -> Array:
     return jax.lax.linalg.triangular_solve(L, B, lower=True)
 
 
+def _strips(n: int) -> list[slice]:
+    """Columns in strips, which turn nearly all the work into matrix products.
+
+    Products use every core of a CPU. From JAX 0.12, factorisations and solves use one.
+    """
+    width = -(-n // min(max(n // 128, 1), 8))
+    return [slice(start, min(start + width, n)) for start in range(0, n, width)]
+
+
 def reduce(system: System) -> Reduction:
     x, (seen, noise) = system.rows.x, system.noise(system.rows)
-    K = jnp.where(seen & seen[:, None], system.process._k(x[:, :, None], x[:, None]), 0.0)
-    diagonal = jnp.arange(len(seen)) == jnp.arange(len(seen))[:, None]
-    # V is symmetric, and its transpose is already in LAPACK's layout.
-    L = jax.lax.linalg.cholesky(jnp.where(diagonal, K + noise, K).T, symmetrize_input=False)
+    n, index = len(seen), jnp.arange(len(seen))
+    L = jnp.zeros((n, n))
+    for here in _strips(n) if on_cpu() and n > 1000 else [slice(0, n)]:
+        start, width = here.start, here.stop - here.start
+        K = system.process._k(x[:, start:, None], x[:, None, here])
+        K = jnp.where(seen[start:, None] & seen[here], K, 0.0)
+        V = jnp.where(index[start:, None] == index[here], K + noise[here], K)
+        V = V - L[start:, :start] @ L[here, :start].T
+        # The corner is symmetric, and its transpose is already in LAPACK's layout.
+        corner = jax.lax.linalg.cholesky(V[:width].T, symmetrize_input=False)
+        L = L.at[start:, here].set(jnp.concatenate([corner, _forward(corner, V[width:])]))
     white = _forward(L, jnp.stack(system.columns(system.rows)))
     pivots = jnp.diagonal(L)
     # A pivot at the level of rounding error says that V is singular, whatever its sign.
@@ -48,15 +73,12 @@ def reduce(system: System) -> Reduction:
 def _inverse(L: Array) -> Array:
     """V⁻¹ from its factor, strip by strip from the last, in the ⅔ n³ operations of LAPACK's potri.
 
-    Reference: Takahashi, Fagan and Chen (1973). Nearly all the work is matrix products.
+    Reference: Takahashi, Fagan and Chen (1973).
     """
-    n = len(L)
-    width = -(-n // min(max(n // 256, 1), 8))
     inverse = jnp.zeros((0, 0))
-    for end in range(n, 0, -width):
-        start = max(end - width, 0)
-        corner = _backward(L[start:end, start:end], jnp.eye(end - start))
-        below = L[end:, start:end] @ corner
+    for here in reversed(_strips(len(L))):
+        corner = _backward(L[here, here], jnp.eye(here.stop - here.start))
+        below = L[here.stop :, here] @ corner
         strip = -inverse @ below
         inverse = jnp.block([[corner.T @ corner - below.T @ strip, strip.T], [strip, inverse]])
     return inverse
@@ -71,7 +93,7 @@ def score(system: System, reduction: Reduction, T: Array) -> tuple[Any, Array, R
     """½ tr((UUᵀ − V⁻¹) ∂V), with U = V⁻¹ZT, summed over cache-sized lower tiles of V."""
     L, white = reduction.factor
     U, inverse, seen = _backward(L, T.T @ white), _inverse(L), ~jnp.isnan(system.rows.y)
-    tile = largest_divisor(len(L), 192)
+    tile = largest_divisor(len(L), 320)
 
     def direct(sigma: Array, rows: Rows) -> Array:
         by_noise = (U**2).sum(0) - jnp.diagonal(inverse)
