@@ -1,5 +1,6 @@
 """Where float64 is hard pressed, against more digits."""
 
+import jax
 import mpmath
 import numpy as np
 import oracle

@@ -188,7 +188,7 @@ def check_gaps(system: System) -> Array:
         xp, (seen, noise) = namespace(system), system.noise(system.rows)
         ratio, ahead = xp.where(seen, noise, np.inf)[1:-3] / term.tau**2, x[4:] - x[1:-3]
         bandwidth = xp.maximum(ahead, ratio**0.2)
-        rule = "With IntegratedBrownian(order=2), x must not jump by over 10,000 bandwidths"
+        rule = "Order 2 cannot cross a gap of over 10,000 bandwidths, so x must not jump"
         remedy = "Use order=1, or fit each cluster on its own."
         valid *= check(x[1:-3] - x[:-4] <= 1e4 * bandwidth, x[1:-3], rule, remedy)
     return valid
