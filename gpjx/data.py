@@ -224,12 +224,14 @@ class Data(Internal):
 
 def _sorted(rows: Rows, sigma: Array) -> tuple[Rows, Array]:
     order = argsort(rows.x)
-    if namespace(rows.y, order) is np and (gaps := np.isnan(rows.y)).any():
-        order = np.flatnonzero(~gaps) if order is None else order[~gaps[order]]
     rows = rows if order is None else rows.take(order)
     # With concrete data and a traced σ, ties are collapsed instead.
-    noisy = namespace(rows) is np if is_traced(sigma) else sigma != 0
-    return rows if noisy else _without_exact_repeats(rows, sigma), order
+    if not (namespace(rows) is np if is_traced(sigma) else sigma != 0):
+        rows = _without_exact_repeats(rows, sigma)
+    if namespace(rows) is np and (gaps := np.isnan(rows.y)).any():
+        kept = np.flatnonzero(~gaps)
+        return rows.take(kept), kept if order is None else order[kept]
+    return rows, order
 
 
 def _landmarks(rows: Rows) -> tuple[Array, Array, Array]:

@@ -117,7 +117,7 @@ def test_nearby_sizes_share_compilations(compilations):
         before = len(compilations)
         posterior = gpjx.GP().fit(x, y)
         posterior.predict().interval(0.95)
-        assert n in (500, 513) or len(compilations) == before
+        assert n in (500, 521) or len(compilations) == before
     truth = oracle.Exact.of(
         lambda s, t: posterior.kernel.tau**2 * oracle.ibm(s, t), 1, x, y, posterior.sigma**2
     )

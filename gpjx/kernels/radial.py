@@ -73,10 +73,11 @@ def _bessel(order: int, z2: Array) -> Array:
 
     Its derivative in z² is −½ times the order below, so derivatives are right at z = 0 too.
     """
+    # JAX 0.10 drops the rule below from a gradient inside a loop, so the root must be safe too.
+    z = jnp.sqrt(jnp.where(z2 == 0, 1.0, jnp.minimum(z2, 1e6)))
     if order < 0:  # Only ever multiplied by zero at z = 0.
-        z = jnp.sqrt(jnp.where(z2 > 0, z2, 1.0))
-        return jnp.where(z2 > 0, jnp.exp(-z) / z, 0.0)
-    z = jnp.sqrt(jnp.minimum(z2, 1e6))
+        return jnp.where(z2 == 0, 0.0, jnp.exp(-z) / z)
+    z = jnp.where(z2 == 0, 0.0, z)
     return (1.0, 1 + z, 3 + z * (3 + z))[order] * jnp.exp(-z)
 
 

@@ -26,6 +26,13 @@ class Step(NamedTuple):
     noise: Array
 
 
+class SmoothStep(Step):
+    """A step whose state holds a second derivative.
+
+    Exact observations close together would cancel its variance in the cheaper update.
+    """
+
+
 class Update(NamedTuple):
     """What one step saw. `inverse` is that of the innovation's variance; 1 in an absent row."""
 
@@ -39,13 +46,22 @@ def predict(covariance: Matrix, step: Step) -> Matrix:
 
 
 def kalman(state: State, step: Step) -> tuple[State, Update]:
-    mean, P = step.A @ state.mean, predict(state.covariance, step)
-    innovation, inverse = step.z - mean.row(0), 1 / (step.seen * P[0, 0] + step.noise)
-    cross = P.column(0) * step.seen
+    A, Q = step.A, step.Q
+    mean, AP = A @ state.mean, A @ state.covariance
+    column = AP @ A.row(0).T + Q.column(0)  # The first of the predicted covariance.
+    innovation, inverse = step.z - mean.row(0), 1 / (step.seen * column[0, 0] + step.noise)
+    cross = column * step.seen
+    if not isinstance(step, SmoothStep):  # The division comes last, as each step waits on it.
+        P = AP @ A.T + Q - cross @ column.T * inverse
+    else:  # Joseph's form.
+        gain = cross * inverse
+        MP, M, MQ = (X - gain @ X.row(0) for X in (AP, A, Q))
+        P = MP @ M.T + MQ - (MQ.column(0) - gain * step.noise) @ gain.T
     # The observed state's row shrinks by a ratio. As a difference, it would lose every digit
-    # after a long gap or with tiny noise. The division comes last, as each step waits on it.
-    first = np.arange(P.shape[0]) == 0
-    P = (P - cross @ P.row(0) * inverse).where(first | first[:, None], P * step.noise * inverse)
+    # after a long gap or with tiny noise.
+    first = np.arange(A.shape[0]) == 0
+    edge = column * step.noise * inverse @ A.eye(len(first)).row(0)
+    P = P.where(first | first[:, None], edge).where(first[:, None] & ~first, edge.T)
     after = State(mean + cross * inverse @ innovation, P.symmetrised())
     return after, Update(state, innovation, inverse)
 

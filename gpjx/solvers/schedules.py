@@ -35,9 +35,10 @@ class Sequential:
         self.fused = self.block <= fits and states <= ELEMENTWISE
 
     def _run(self, step: Callable[..., Any], carry: Any, inputs: Any, reverse: bool) -> Any:
-        result = _scan(step, carry, inputs, reverse)
         if not self.fused:
-            return result
+            return _scan(step, carry, inputs, reverse)
+        # XLA would move constants into the loop, and then abort on the arguments left unused.
+        result = _scan(step, *jax.lax.optimization_barrier((carry, inputs)), reverse)
         # Ask XLA for one native loop. Left alone, it may dispatch every operation of every
         # step, which is thirty times slower. The hint changes no result.
         return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")

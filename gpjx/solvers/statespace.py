@@ -33,7 +33,16 @@ from gpjx.kernels.splines import Wiener
 from gpjx.leastsquares import triangle
 from gpjx.small import Matrix, Packed, Unrolled, divide
 from gpjx.solvers.chain import Chain, Dynamics
-from gpjx.solvers.recurrences import Affine, State, Step, Update, kalman, predict, whiten
+from gpjx.solvers.recurrences import (
+    Affine,
+    SmoothStep,
+    State,
+    Step,
+    Update,
+    kalman,
+    predict,
+    whiten,
+)
 from gpjx.solvers.schedules import SCHEDULES
 from gpjx.system import Query, Reduction, Rows, System
 
@@ -89,7 +98,8 @@ class Sweep:
         z = self.form.convert(Unrolled([self.system.columns(block.rows)]))
         seen, noise = system.noise(block.rows)
         matrices = (M.spread(self.batch) for M in (A, Q, z if T is None else z @ T))
-        return Step(*matrices, seen.astype(float), noise)  # type: ignore[call-arg]
+        smooth = any(leaf._smoothness == 2 for _, leaf in kernel._leaves())
+        return (SmoothStep if smooth else Step)._make([*matrices, seen.astype(float), noise])
 
     def forward(self) -> Reduction:
         system = self.system
