@@ -18,6 +18,10 @@ from gpjx import kernels
 from gpjx.sklearn import GPRegressor
 
 
+LONG = 15
+"""A call of more seconds than this is timed once, with its compilation."""
+
+
 def _picture(posterior: Any) -> None:
     gpjx.plot(posterior, (figure := Figure()).subplots())
     figure.savefig(io.BytesIO())
@@ -75,7 +79,7 @@ def _line(n: int, folder: str) -> Iterator[tuple[str, Call]]:
     yield "fit, 5 covariates", partial(gp.fit, x, y, covariates=covariates)
     yield "fit, frame with dates", partial(gp.fit, frame.when, frame.y)
     yield "fit, GPRegressor", partial(GPRegressor().fit, x[:, None], y)
-    for name in ("Matern52", "IBM + Seasonal, 10 states"):
+    for name in ["Matern52"] + ["IBM + Seasonal, 10 states"] * (n < 10**6):  # Or many minutes.
         yield f"fit, {name}", partial(models[name].fit, x, y)
     pieces = max(n // 250, 1)
     yield (
@@ -115,14 +119,14 @@ def run(quick: bool, figure: Any) -> tuple[Any, str]:
         for n in sizes:
             with tempfile.TemporaryDirectory() as folder:
                 for name, call in calls(n, folder):
-                    first = seconds(
-                        call
-                    )  # Beside a very long call, compilation is too small to repeat for.
+                    first = seconds(call)
                     times.setdefault(name, {})[n] = {
                         "first": first,
-                        "warm": first if first > 30 else seconds(call, 0.2),
+                        "warm": first if first > LONG else seconds(call, 0.2),
                     }
-                    print(part, n, name, duration(times[name][n]["warm"]), flush=True)
+                    print(
+                        part, n, name, *map(duration, times[name][n].values()), sep=", ", flush=True
+                    )
         for row in times.values():
             ax.loglog(list(row), [each["warm"] for each in row.values()], ".-", alpha=0.5)
         ax.set(title=part, xlabel="n", ylabel="seconds for each call")

@@ -119,11 +119,9 @@ class Objective:
         self.profile, self.log_prior = profile, log_prior
         self.capacity = max(64, 20 * len(padded))  # The points that one call can evaluate.
         # A long filter uses one core, and dense algebra all of them.
-        self.parallel = (
-            systems[0].schedule == "sequential"
-            and systems[0].solver != "dense"
-            and systems[0].size > 8192
-        )
+        first = systems[0]
+        filtered = first.solver != "dense" and first.schedule == "sequential"
+        self.parallel = filtered and first.size * first.kernel._states**2 > 2**15
 
     def compile_beside(self, size: int, work: Callable[[], Any]) -> None:
         """Do other work while the objective of `size` coordinates compiles, if it has yet to."""

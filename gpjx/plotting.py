@@ -26,7 +26,7 @@ def _label(ax: Any, x: str, y: str) -> None:
             fontsize="small",
             loc="lower left",
             bbox_to_anchor=(0, 1),
-            ncols=5,
+            ncols=max(int(ax.bbox.width / ax.figure.dpi / 1.3), 1),
             frameon=False,
             borderaxespad=0.2,
         )
@@ -42,8 +42,11 @@ def _scatter(
     seen = np.isfinite(x) & np.isfinite(y)
     x, y = x[seen], y[seen]
     if len(x) > DOTS:
-        bins = [min(400, len(np.unique(x[:: len(x) // DOTS]))), 200]
-        counts, across, up = np.histogram2d(x, y, bins)
+        columns: Any = 400
+        if len(np.unique(x[:: len(x) // DOTS])) < 400 and 1 < len(levels := np.unique(x)) < 400:
+            edges = np.pad(levels, 1, "reflect", reflect_type="odd")  # A column for each level.
+            columns = (edges[1:] + edges[:-1]) / 2
+        counts, across, up = np.histogram2d(x, y, [columns, 100])
         shade = np.ma.masked_equal(counts.T, 0) ** 0.5
         ax.pcolormesh(
             _shown(field, across),
@@ -136,7 +139,8 @@ def _curve(
     elif component != "smooth":
         name += f", component {component}"
     if derivative:
-        name = f"derivative {derivative} of {name}" + ", per day" * (field.kind != inputs.NUMBER)
+        order_name = "slope" if derivative == 1 else f"derivative {derivative}"
+        name = f"{order_name}{' per day' * (field.kind != inputs.NUMBER)} of\n{name}"
         ax.axhline(0, color="0.6", linewidth=0.7, zorder=0)
     if field.kind in (inputs.DATE, inputs.INSTANT):
         dates = need("matplotlib.dates", "plot")

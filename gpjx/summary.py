@@ -134,9 +134,11 @@ def _origins(posterior: Any, notes: list[str]) -> None:
     anchored = [t for t in system.process.terms if isinstance(t, Wiener) and t._origin is not None]
     if anchored:
         j = (anchored[0].columns or (0,))[0]
+        origin, spacing = anchored[0]._origin, (system.corner - system.origin)[j]
+        origin = fields[j].decode(np.round(origin, 2 - int(np.log10(spacing or 1.0))))
         notes.append(
             f"The coefficients are the trend that the process leaves from its origin, "
-            f"{posterior._data.schema.names[j]} = {fields[j].decode(anchored[0]._origin)}. "
+            f"{posterior._data.schema.names[j]} = {origin}. "
             "The curve does not depend on that origin."
         )
 

@@ -1,9 +1,13 @@
 import json
+import os
 from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
+
+# The workers fill the cores, and BLAS threads that wait by spinning would slow them.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 REFERENCE = Path(__file__).parents[2] / "shared" / "data"
 
