@@ -73,8 +73,8 @@ def _peak_mb() -> float:
 
 def seconds(call: Call, at_least: float = 0.0) -> float:
     """The median time of a call, over as many as fit in `at_least` seconds."""
-    times: list[float] = []
-    while not times or sum(times) < at_least:
+    times, end = list[float](), time.perf_counter() + at_least
+    while not times or time.perf_counter() < end:
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)

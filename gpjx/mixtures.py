@@ -77,9 +77,10 @@ class Mixture(Pointwise):
             return self._solve(p)
 
         def part(start: int) -> Array:
-            return jax.tree.map(
-                lambda a: a[:, start : start + 4096] if a.ndim > 1 else a, bare
-            )._solve(p)
+            def cut(a: Array) -> Array:
+                return a[:, start : start + 4096] if a.shape[1:] == shape[1:] else a
+
+            return jax.tree.map(cut, bare)._solve(p)
 
         bare = self._replace(_points=None)
         return np.concatenate(in_threads(part, range(0, shape[1], 4096)))

@@ -43,6 +43,11 @@ def _normals(key: Array, path: Array, tile: Array, length: int, level: int, dtyp
     """The deviates of one tile of one path. They do not depend on how the work is split."""
     for number in (level, path, tile):
         key = jax.random.fold_in(key, number)
+    return deviates(key, length, dtype)
+
+
+def deviates(key: Array, length: int, dtype: Any = np.float64) -> Array:
+    """An even number of standard normal draws."""
     if dtype == np.float32:
         return jax.random.normal(key, (length,), dtype)
     # Box–Muller, from 52 bits a deviate. With the sine as its series, which is exact to rounding
@@ -171,8 +176,9 @@ def _integrate(
         return on_device(key, steps, tau)
     # Threads fill one NumPy array, whose pages cost far less to touch than a fresh XLA buffer's.
     length = len(_whole_tiles(steps[:SLAB]))
-    most = max(TILE // length, 1) * max(SLAB // max(length, TILE), 1)
-    rows, out = min(most, 1 << (count - 1).bit_length()), np.empty((count, n), dtype)
+    # Few heights of slab, as each compiles anew: one path, a tile's worth, or as many as fit.
+    few, out = max(TILE // length, 1), np.empty((count, n), dtype)
+    rows = 1 if count == 1 else few if count <= 8 * few else few * (SLAB // max(length, TILE))
 
     def slabs(first: int) -> Iterator[tuple[int, Array]]:
         state = np.zeros((order + 1, rows), dtype)

@@ -167,3 +167,11 @@ def test_with_ten_points_marginalize_covers_and_fit_does_not():
 def test_refusals(options, message):
     with pytest.raises(ValueError, match=message):
         gpjx.GP().marginalize(**{"x": X, "y": Y, **options})
+
+
+def test_intervals_at_many_points_are_true_quantiles():
+    x, y = oracle.sine(4500)
+    posterior = gpjx.GP().marginalize(x, y)
+    for mixture in (posterior.predict(), posterior.loo()):
+        for end, p in zip(mixture.interval(0.9), (0.05, 0.95)):
+            assert_allclose(mixture.cdf(end), p, rtol=1e-8)

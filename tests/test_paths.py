@@ -119,8 +119,7 @@ def test_bad_input(call, message):
 
 
 def test_deviates_are_box_muller_to_rounding(x64):
-    z = np.asarray(paths._normals(KEY, 0, 0, 4096, 0, np.dtype(float))).reshape(2, -1)
-    key = jax.random.fold_in(jax.random.fold_in(jax.random.fold_in(KEY, 0), 0), 0)
-    u, v = np.asarray(jax.random.uniform(key, (2, 2048)))
+    z = np.asarray(paths.deviates(KEY, 4096)).reshape(2, -1)
+    u, v = np.asarray(jax.random.uniform(KEY, (2, 2048)))
     exact = np.sqrt(-2 * np.log1p(-u)) * np.exp(2j * np.pi * v)
     assert_allclose(z, [exact.real, exact.imag], rtol=0, atol=1e-14)

@@ -10,6 +10,7 @@ import numpy as np
 
 from gpjx.arrays import Array, host, in_threads, is_traced, pad, size_class
 from gpjx.kernels import Kernel
+from gpjx.paths import deviates
 from gpjx.pytree import Pytree, static
 from gpjx.small import Packed, Unrolled, correlate
 from gpjx.solvers.recurrences import Affine
@@ -117,7 +118,10 @@ def _sample(chain: Chain, key: Array, width: int, group: Array) -> Array:
 
     def advance(state: list[Packed], block: Array) -> tuple[list[Packed], Array]:
         (A, Q), key = block
-        noise = correlate(Q, jax.random.normal(key, (size, schedule.block, width)))
+        count = size * schedule.block * width
+        # Fused into what follows, the generator takes seconds to compile.
+        normals = jax.lax.optimization_barrier(deviates(key, count + count % 2))[:count]
+        noise = correlate(Q, normals.reshape(size, schedule.block, width))
         step = Affine(A, Packed(noise.swapaxes(0, 1)))
         state, (before,) = schedule.linear(state, [step], False)
         return state, (chain.h @ step(before)).array[:, 0]
