@@ -17,7 +17,6 @@ from benchmarks.harness import Call, duration, seconds, table
 from gpjx import kernels
 from gpjx.sklearn import GPRegressor
 
-
 LONG = 15
 """A call of more seconds than this is timed once, with its compilation."""
 

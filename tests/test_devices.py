@@ -12,13 +12,16 @@ import pytest
 import gpjx
 
 
+BRIEFLY = "--xla_backend_optimization_level=0"  # Compilation is most of the time.
+
+
 @pytest.mark.parametrize("processes", [1, 2])
 def test_a_mesh_gives_the_single_device_answers(processes):
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
     here = Path(__file__).parent
     options = {
-        "env": {**os.environ, "PYTHONPATH": str(here.parent)},
+        "env": {**os.environ, "PYTHONPATH": str(here.parent), "XLA_FLAGS": BRIEFLY},
         "stdout": subprocess.PIPE,
         "text": True,
     }
