@@ -11,7 +11,6 @@ import pytest
 
 import gpjx
 
-
 BRIEFLY = "--xla_backend_optimization_level=0"  # Compilation is most of the time.
 
 
