@@ -188,7 +188,12 @@ def fit(
     profile = searches[0].pivot is not None
     objective = Objective([search.system for search in searches], profile, log_prior)
     size = len(searches[0].low)
-    objective.compile_beside(size, lambda: (optimise.preconditioner(optimise.FEW, size), warm_up()))
+
+    def compile_the_rest() -> None:
+        optimise.preconditioner(optimise.FEW, size)
+        warm_up()
+
+    objective.compile_beside(size, compile_the_rest)
     sizes = [len(search.candidates) for search in searches]
     values = objective(
         np.vstack([s.candidates for s in searches]), np.repeat(range(len(sizes)), sizes)
