@@ -78,7 +78,7 @@ def _inverse(L: Array) -> Array:
     inverse = jnp.zeros((0, 0))
     for here in reversed(_strips(len(L))):
         corner = _backward(L[here, here], jnp.eye(here.stop - here.start))
-        below = L[here.stop :, here] @ corner
+        below = _backward(L[here, here], L[here.stop :, here])
         strip = -inverse @ below
         inverse = jnp.block([[corner.T @ corner - below.T @ strip, strip.T], [strip, inverse]])
     return inverse
