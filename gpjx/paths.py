@@ -65,7 +65,7 @@ def _cumsum(increments: Array) -> Array:
     """Along rows. Summing within runs of eight first leaves an eighth of the work to cumsum."""
     runs = increments.reshape(len(increments), -1, 8)
     within = jnp.matmul(runs, jnp.tri(8, dtype=runs.dtype).T, precision="highest")
-    before = jax.lax.cumsum(within[..., -1:], axis=1) - within[..., -1:]
+    before = jax.lax.cumsum(jnp.pad(within[:, :-1, -1:], ((0, 0), (1, 0), (0, 0))), axis=1)
     return (before + within).reshape(increments.shape)
 
 

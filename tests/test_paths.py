@@ -123,3 +123,11 @@ def test_deviates_are_box_muller_to_rounding(x64):
     u, v = np.asarray(jax.random.uniform(KEY, (2, 2048)))
     exact = np.sqrt(-2 * np.log1p(-u)) * np.exp(2j * np.pi * v)
     assert_allclose(z, [exact.real, exact.imag], rtol=0, atol=1e-14)
+
+
+@pytest.mark.parametrize("sample", [paths.brownian, paths.integrated_brownian])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_huge_step_costs_the_values_before_it_no_digits(sample, dtype):
+    t = 1e-6 * np.arange(1, 15)
+    near, far = (sample(KEY, np.append(t, last), 4, dtype=dtype)[:, :-1] for last in (2e-5, 1e12))
+    assert (near == far).all()
