@@ -41,6 +41,11 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
+def is_compiling() -> bool:
+    """Whether operations are being recorded, as under `jit`, and not run, as under `grad` alone."""
+    return is_traced(jnp.zeros(()))
+
+
 def namespace(*trees: Any) -> Any:
     """`jax.numpy` if any leaf is a JAX array or tracer, else `numpy`."""
     return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np

@@ -157,7 +157,7 @@ class Data(Internal):
             return jax.tree.map(lambda a: a.reshape(*a.shape[:-2], -1), split), None
         if not isinstance(rows.x, jax.Array):
             return _sorted(rows, sigma)
-        size = size_class(len(rows.y), solver(len(rows.y)) == "dense")
+        size = len(rows.y) if solver(len(rows.y)) == "dense" else size_class(len(rows.y))
         return jax.lax.cond(
             is_sorted(rows.x) & (sigma != 0),
             lambda: (rows.padded(size), jnp.arange(size, dtype=jnp.int32)),

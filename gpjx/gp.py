@@ -12,7 +12,16 @@ import numpy as np
 from jax.sharding import Mesh
 
 from gpjx import fitting, inputs, likelihood, many, prior
-from gpjx.arrays import Array, boundary, host, is_traced, on_cpu, require, require_memory
+from gpjx.arrays import (
+    Array,
+    boundary,
+    host,
+    is_compiling,
+    is_traced,
+    on_cpu,
+    require,
+    require_memory,
+)
 from gpjx.data import Data, known_mean
 from gpjx.kernels import Constant, IntegratedBrownian, Kernel, Linear, Matern52
 from gpjx.kernels.splines import Wiener
@@ -32,9 +41,13 @@ def _choice(value: Any, options: Sequence[Any], name: str) -> None:
         raise ValueError(f"{name} must be one of {list(options)}, but is {value!r}.")
 
 
-@jax.jit
+_compiled_log_likelihood = jax.jit(likelihood.log_likelihood, static_argnums=1)
+
+
 def _log_likelihood(system: System) -> Array:
-    return likelihood.log_likelihood(system, False)
+    # Shards are padded where they lie. Under jit the size is fixed, so dense work needs none.
+    ready = system.schedule == "sharded" or (system.solver == "dense" and is_compiling())
+    return _compiled_log_likelihood(system if ready else system.padded(), False)
 
 
 def _checked(system: System) -> System:
@@ -192,9 +205,7 @@ class GP(Pytree):
         if mesh is None and (
             on_cpu() or not isinstance(x, jax.Array) or not isinstance(y, jax.Array)
         ):
-            value = host(
-                _log_likelihood(_checked(self._system(self._read(*arguments))[1]).padded())
-            )
+            value = host(_log_likelihood(_checked(self._system(self._read(*arguments))[1])))
             return value * require(value == value, lambda: fitting.SINGULAR)
         value = _resident_log_likelihood(self, arguments, mesh)
         rule = (
@@ -369,7 +380,7 @@ def _resident_log_likelihood(gp: GP, arguments: tuple[Any, ...], mesh: Any) -> A
 
     def value(gp: GP, arguments: tuple[Any, ...]) -> Array:
         system = _checked(gp._system(gp._read(*arguments), shards=mesh.size if mesh else 1)[1])
-        return _log_likelihood(system if mesh else system.padded())
+        return _log_likelihood(system)
 
     if mesh is None:
         return value(gp, arguments)

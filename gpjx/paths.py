@@ -18,6 +18,7 @@ from gpjx.arrays import (
     boundary,
     host,
     in_threads,
+    is_compiling,
     is_traced,
     largest_divisor,
     namespace,
@@ -172,7 +173,7 @@ def _integrate(
         )
         return jax.jit(split)(key, steps, tau)
     require_memory(count * n * dtype.itemsize / 8, "This many paths", "Draw them in batches.")
-    if is_traced(key, steps, tau, jnp.zeros(())) or not on_cpu():
+    if is_traced(key, steps, tau) or is_compiling() or not on_cpu():
         return on_device(key, steps, tau)
     # Threads fill one NumPy array, whose pages cost far less to touch than a fresh XLA buffer's.
     length = len(_whole_tiles(steps[:SLAB]))

@@ -1,6 +1,7 @@
 """The posterior of the curve at given parameters, and every question asked of it."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, Self
@@ -139,7 +140,10 @@ class Posterior(Pytree):
     def _leave_one_out(self) -> Any:
         data, system = self._data, self._system
         rows, order = data.arranged(system.sigma, lambda _: system.solver)
-        reduction = self._solved.reduction if len(rows.y) == len(system.rows.y) else None
+        # The factor may be of other rows: collapsed, padded, or with ties in another order.
+        pairs = zip(jax.tree.leaves(rows), jax.tree.leaves(system.rows))
+        same = not is_traced(rows, system) and all(itertools.starmap(np.array_equal, pairs))
+        reduction = self._solved.reduction if same else None
         residual, precision = host(
             _precision(system._replace(rows=rows, ties=Ties()).padded(), reduction)
         )

@@ -177,3 +177,33 @@ def test_a_dense_factor_made_in_strips_matches_the_filter(x64):
         return np.hstack(jax.tree.leaves(both(np.array([1.2, 3.0, 0.4]))))
 
     assert_allclose(derivatives("dense"), derivatives("statespace"), rtol=1e-8)
+
+
+def test_a_dense_posterior_from_strips_matches_the_filter():
+    rng = np.random.default_rng(1)
+    x, new = rng.uniform(0, 50, 1111), rng.uniform(-5, 55, 2000)
+    y = np.sin(x) + 0.3 * rng.standard_normal(1111)
+
+    def answers(solver):
+        post = gpjx.GP(gk.Matern12(), sigma=0.4, solver=solver).condition(x, y)
+        f, left_out = post.predict(new), post.loo()
+        return np.hstack([f.mean, f.variance, left_out.mean, left_out.variance])
+
+    assert_allclose(answers("dense"), answers("statespace"), rtol=1e-8, atol=1e-11)
+
+
+def test_leave_one_out_under_jit_with_tied_inputs(x64):
+    rng = np.random.default_rng(2)
+    x, y, yerr = rng.integers(0, 9, 65) / 1.0, rng.standard_normal(65), rng.uniform(0.2, 2, 65)
+    post = gpjx.GP(gk.RBF()).condition(x, y, yerr=yerr)
+    assert_allclose(jax.jit(lambda post: post.loo().mean)(post), post.loo().mean, atol=1e-10)
+
+
+def test_the_dense_gradient_needs_under_five_matrices_whatever_the_columns(x64):
+    n, d = 1200, 24
+
+    def value(lengthscale, x, y):
+        return gpjx.GP(gk.RBF(lengthscale=lengthscale)).log_marginal_likelihood(x, y)
+
+    compiled = jax.jit(jax.grad(value)).lower(np.ones(d), np.ones((n, d)), np.ones(n)).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 5 * 8 * n**2

@@ -14,7 +14,6 @@ from gpjx.arrays import (
     Array,
     host,
     largest_divisor,
-    on_cpu,
     pad,
     random_array,
     require_memory,
@@ -24,92 +23,66 @@ from gpjx.distributions import square_root
 from gpjx.kernels import Kernel
 from gpjx.leastsquares import triangle
 from gpjx.solvers import quadrature
+from gpjx.solvers.strips import Factor
 from gpjx.system import Query, Reduction, Rows, System
 
 MATRICES = 5
 """A bound on the n × n matrices alive at once."""
-
-
-def _forward(L: Array, B: Array) -> Array:
-    """The rows of B, each multiplied by L⁻¹. This layout is LAPACK's own, and saves copies."""
-    return jax.lax.linalg.triangular_solve(L, B, lower=True, transpose_a=True)
-
-
-def _backward(L: Array, B: Array) -> Array:
-    return jax.lax.linalg.triangular_solve(L, B, lower=True)
-
-
-def _strips(n: int) -> list[slice]:
-    """Columns in strips, which turn nearly all the work into matrix products.
-
-    Products use every core of a CPU. From JAX 0.12, factorisations and solves use one.
-    """
-    width = -(-n // min(max(n // 128, 1), 8))
-    return [slice(start, min(start + width, n)) for start in range(0, n, width)]
+TILE = 128
+"""The side of a square of V whose temporaries stay in a CPU's cache."""
 
 
 def reduce(system: System) -> Reduction:
+    """The factor is U, with UᵀU = V, and the whitened columns ZᵀU⁻¹."""
     x, (seen, noise) = system.rows.x, system.noise(system.rows)
-    n, index = len(seen), jnp.arange(len(seen))
-    L = jnp.zeros((n, n))
-    for here in _strips(n) if on_cpu() and n > 1000 else [slice(0, n)]:
-        start, width = here.start, here.stop - here.start
-        K = system.process._k(x[:, start:, None], x[:, None, here])
-        K = jnp.where(seen[start:, None] & seen[here], K, 0.0)
-        V = jnp.where(index[start:, None] == index[here], K + noise[here], K)
-        V = V - L[start:, :start] @ L[here, :start].T
-        # The corner is symmetric, and its transpose is already in LAPACK's layout.
-        corner = jax.lax.linalg.cholesky(V[:width].T, symmetrize_input=False)
-        L = L.at[start:, here].set(jnp.concatenate([corner, _forward(corner, V[width:])]))
-    white = _forward(L, jnp.stack(system.columns(system.rows)))
-    pivots = jnp.diagonal(L)
+    index = jnp.arange(len(seen))
+
+    def rows(here: slice) -> Array:
+        onward = slice(here.start, None)
+        K = system.process._k(x[:, here, None], x[:, None, onward])
+        K = jnp.where(seen[here, None] & seen[onward], K, 0.0)
+        return jnp.where(index[here, None] == index[onward], K + noise[onward], K)
+
+    U = Factor.of(rows, len(seen))
+    white, pivots = U.forward(jnp.stack(system.columns(system.rows))), U.diagonal()
     # A pivot at the level of rounding error says that V is singular, whatever its sign.
     sound = pivots**2 > 4e-16 * system.process._k(x, x) * seen
     return Reduction(
-        2 * jnp.log(jnp.where(sound, pivots, jnp.nan)).sum(), triangle(white), (L, white)
+        2 * jnp.log(jnp.where(sound, pivots, jnp.nan)).sum(), triangle(white), (U, white)
     )
 
 
-def _inverse(L: Array) -> Array:
-    """V⁻¹ from its factor, strip by strip from the last, in the ⅔ n³ operations of LAPACK's potri.
-
-    Reference: Takahashi, Fagan and Chen (1973).
-    """
-    inverse = jnp.zeros((0, 0))
-    for here in reversed(_strips(len(L))):
-        corner = _backward(L[here, here], jnp.eye(here.stop - here.start))
-        below = _backward(L[here, here], L[here.stop :, here])
-        strip = -inverse @ below
-        inverse = jnp.block([[corner.T @ corner - below.T @ strip, strip.T], [strip, inverse]])
-    return inverse
-
-
 def solve(system: System, reduction: Reduction) -> tuple[Array, Array]:
-    L, white = reduction.factor
-    return _backward(L, white), jnp.diagonal(_inverse(L))
+    U, white = reduction.factor
+    return U.backward(white), jnp.diagonal(U.inverse())
 
 
 def score(system: System, reduction: Reduction, T: Array) -> tuple[Any, Array, Rows]:
-    """½ tr((UUᵀ − V⁻¹) ∂V), with U = V⁻¹ZT, summed over cache-sized lower tiles of V."""
-    L, white = reduction.factor
-    U, inverse, seen = _backward(L, T.T @ white), _inverse(L), ~jnp.isnan(system.rows.y)
-    tile = largest_divisor(len(L), 320)
+    """½ tr((AᵀA − V⁻¹) ∂V), with Aᵀ = V⁻¹ZT, summed over the upper tiles of V."""
+    U, white = reduction.factor
+    A, inverse, seen = U.backward(T.T @ white), U.inverse(), ~jnp.isnan(system.rows.y)
+    n, index = len(seen), jnp.arange(len(seen))
+    tile = min(TILE, n)
 
     def direct(sigma: Array, rows: Rows) -> Array:
-        by_noise = (U**2).sum(0) - jnp.diagonal(inverse)
+        by_noise = (A**2).sum(0) - jnp.diagonal(inverse)
         return 0.5 * by_noise @ system._replace(sigma=sigma).noise(rows)[1] - jnp.vdot(
-            T @ U, jnp.stack(system.columns(rows))
+            T @ A, jnp.stack(system.columns(rows))
         )
 
     def add_tile(total: Any, corner: Array) -> tuple[Any, None]:
+        # The last tiles slide back to fit, and give no weight to what they repeat.
+        slid = jnp.minimum(corner, n - tile)
+
         def both(a: Array) -> tuple[Array, Array]:
-            left, right = (jax.lax.dynamic_slice_in_dim(a, at, tile, -1) for at in corner)
+            pieces = [jax.lax.dynamic_slice_in_dim(a, at, tile, -1) for at in slid]
+            left, right = jax.lax.optimization_barrier(pieces)
             return left[..., :, None], right[..., None, :]
 
-        weight = operator.mul(*both(U)).sum(0) - jax.lax.dynamic_slice(
-            inverse, corner, (tile, tile)
-        )
-        weight *= operator.and_(*both(seen)) * jnp.where(corner[0] == corner[1], 0.5, 1.0)
+        left, right = both(jnp.where(seen, index, -1))
+        weight = operator.mul(*both(A)).sum(0) - jax.lax.dynamic_slice(inverse, slid, (tile, tile))
+        weight *= (left >= corner[0]) & (right >= corner[1])
+        weight *= jnp.where(corner[0] == corner[1], 0.5, 1.0)
 
         def linearised(kernel: Kernel, x: Array) -> Array:
             return (weight * system._replace(kernel=kernel).process._k(*both(x))).sum()
@@ -118,7 +91,7 @@ def score(system: System, reduction: Reduction, T: Array) -> tuple[Any, Array, R
         return jax.tree.map(jnp.add, total, gradient), None
 
     sigma, rows = jax.grad(direct, (0, 1))(system.sigma, system.rows)
-    corners = tile * np.transpose(np.tril_indices(len(L) // tile))
+    corners = tile * np.transpose(np.triu_indices(-(-n // tile)))
     (kernel, x), _ = jax.lax.scan(
         add_tile, (jax.tree.map(jnp.zeros_like, system.kernel), rows.x), corners
     )
@@ -155,8 +128,8 @@ def _covariance(
 
 
 def _condition(system: System, reduction: Reduction, cross: Array) -> tuple[Array, Array]:
-    L, white = reduction.factor
-    explained = _forward(L, jnp.where(jnp.isnan(system.rows.y), 0.0, cross))
+    U, white = reduction.factor
+    explained = U.forward(jnp.where(jnp.isnan(system.rows.y), 0.0, cross))
     return white @ explained.T, explained
 
 
@@ -180,7 +153,7 @@ def _project(
     if joint:
         return block(x)
     means, variances = jax.lax.map(
-        block, x.reshape(len(x), -1, largest_divisor(x.shape[1], 1024)).swapaxes(0, 1)
+        block, x.reshape(len(x), -1, largest_divisor(x.shape[1], 1040)).swapaxes(0, 1)
     )
     return means.swapaxes(0, 1).reshape(-1, x.shape[1]), variances.reshape(-1)
 
