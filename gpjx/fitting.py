@@ -190,7 +190,8 @@ def fit(
     size = len(searches[0].low)
 
     def compile_the_rest() -> None:
-        optimise.preconditioner(optimise.FEW, size)
+        if optimizer is None and len(searches) == 1:
+            optimise.preconditioner(optimise.FEW, size)
         warm_up()
 
     objective.compile_beside(size, compile_the_rest)

@@ -342,7 +342,7 @@ def project(system: System, _: Any, query: Query, joint: bool) -> tuple[Array, A
     t, (derivative,), lower = query.x[0], query.derivative, query.lower
     rows, index = _merge(system.rows, t if lower is None else namespace(t, lower).append(t, lower))
     if namespace(system, rows) is np:
-        rows = rows.padded(max(len(rows.y), SHORTEST))
+        rows = rows.padded(size_class(max(len(rows.y), SHORTEST)))
     index, merged = index[: len(t)], system._replace(rows=rows).padded()
     chosen = [term for i, term in enumerate(system.process.terms) if i in query.terms]
     mirrored = [term for term in chosen if isinstance(term, Wiener) and term._origin is not None]
