@@ -17,7 +17,7 @@ from gpjx.plotting import plot
 from gpjx.posterior import Posterior
 from gpjx.storage import load, save
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "GP",

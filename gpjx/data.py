@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gpjx import inputs
+from gpjx import inputs, labels
 from gpjx.arrays import (
     Array,
     Internal,
@@ -65,6 +65,14 @@ def response(
     return y, weights, variances, valid
 
 
+def _check_magnitude(y: np.ndarray) -> None:
+    """The solvers multiply variances together, so the fourth power of y must be a float."""
+    if (size := max(np.fmax.reduce(y), -np.fmin.reduce(y))) > 1e60 or 0 < size < 1e-60:
+        raise ValueError(
+            f"The largest |y| must be between 1e-60 and 1e60, but is {size:.3g}. Change its units."
+        )
+
+
 def design(
     data: Any, what: str, n: int | None, schema: Schema | None = None, used: Array = ...
 ) -> tuple[Array, Schema]:
@@ -115,19 +123,21 @@ class Data(Internal):
     schema: Schema = static()
     covariate_schema: Schema | None = static()
     name: str = static()
-    index: inputs.Index = static(default=inputs.Index())
+    index: labels.Index = static(default=labels.Index())
 
     @classmethod
     def read(
         cls, x: Any, y: Any, yerr: Any, weights: Any, covariates: Any, mean: Any, shift: bool
     ) -> Self:
-        inputs.check_indexes(x=x, y=y, yerr=yerr, weights=weights, covariates=covariates)
+        labels.check_indexes(x=x, y=y, yerr=yerr, weights=weights, covariates=covariates)
         index, name = (
-            inputs.Index(x if hasattr(x, "iloc") or not hasattr(y, "iloc") else y),
+            labels.Index(x if hasattr(x, "iloc") or not hasattr(y, "iloc") else y),
             getattr(y, "name", None),
         )
         x, schema = inputs.points(x, shift=shift)
         y, weights, variances, valid = response(y, x.shape[1], weights, yerr)
+        if not isinstance(y, jax.Array):
+            _check_magnitude(y)
         if isinstance(x, jax.Array):
             valid = valid * require(jnp.isfinite(x).all(), lambda: "x must be finite.")
         covariate_schema = None

@@ -9,10 +9,12 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from gpjx import inputs
+from gpjx import inputs, labels
 from gpjx.arrays import Array, Internal, boundary, host, is_traced, namespace, random_array, require
 from gpjx.optional import need
 from gpjx.pytree import Pytree, static
+
+RESULTS = ("mean", "std", "lower", "upper")
 
 
 def _special() -> Any:
@@ -92,7 +94,7 @@ class Points(Internal):
 
     x: Array
     schema: inputs.Schema = static()
-    index: inputs.Index = static()
+    index: labels.Index = static()
 
 
 class Pointwise(Pytree):
@@ -151,10 +153,10 @@ class Pointwise(Pytree):
             values = field.decode(x)
             if field.kind == inputs.INSTANT:
                 values = pd.DatetimeIndex(values, tz="UTC").tz_convert(field.zone)
-            columns.append((name, values))
+            columns.append((name + " (x)" * (name in RESULTS), values))
         results = host((self.mean, self.std, *self.interval(level)))  # type: ignore[attr-defined]
-        columns += zip(("mean", "std", "lower", "upper"), map(np.atleast_1d, results))
-        frame = pd.DataFrame(dict(enumerate(v for _, v in columns)), at and at.index.labels)
+        columns += zip(RESULTS, map(np.atleast_1d, results))
+        frame = pd.DataFrame(dict(enumerate(v for _, v in columns)), at and at.index.to_pandas())
         return frame.set_axis([name for name, _ in columns], axis=1)
 
 

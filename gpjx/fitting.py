@@ -26,6 +26,10 @@ SINGULAR = (
     "happens when sigma is zero or tiny and the kernel is very smooth or of low rank, or is zero "
     "at an observed x. Use a larger sigma or a rougher kernel; no jitter is added for you."
 )
+NO_GRADIENT = (
+    "The likelihood is finite, but its gradient is not, or else the log_prior is not. In a Custom "
+    "function, jnp.sqrt(r2) has no gradient where s = t; write jnp.sqrt(r2 + 1e-30)."
+)
 
 
 class ConvergenceWarning(UserWarning):
@@ -43,6 +47,8 @@ class FitResult(Pytree):
     noise_at_zero: bool = static()
     free: tuple[str, ...] = static()
     at_limit: tuple[str, ...] = static()
+    _pinned: Array = None
+    """Which coordinates of θ are at a limit."""
 
     def __repr__(self) -> str:
         return (
@@ -249,6 +255,12 @@ def fit(
     return fits
 
 
+def failure(search: Search) -> str:
+    """Why a fit found no start with a finite value and gradient."""
+    values = Objective([search.system], search.pivot is not None)(search.candidates)
+    return NO_GRADIENT if np.isfinite(values.objective).any() else SINGULAR
+
+
 def _conclude(
     search: Search, runs: optimise.Runs, i: int, scale: Array, value: Array, log_prior: Any
 ) -> Fitted:
@@ -287,6 +299,8 @@ def _conclude(
         bool(silent),
         tuple(plan.free),
         tuple(limits),
+        (low | high)
+        & np.repeat([k in limits for k in values], list(map(np.size, values.values()))),
     )
     return Fitted(values, value, result)
 
@@ -296,6 +310,7 @@ def standard_errors(system: System, result: FitResult) -> dict[str, np.ndarray]:
     slices = layout(parameters(system))
     size = slices["sigma"].stop
     free = np.array([j for name in result.free for j in range(size)[slices[name]]], int)
+    free = free if result._pinned is None else free[~host(result._pinned)[free]]
     errors = np.full(size, np.inf)
     if len(free):
         step = 1e-4 * np.array(

@@ -283,9 +283,7 @@ class GP(Pytree):
             warm_up = functools.partial(statespace.warm_up, search.system)
             (fit,) = fitting.fit([search], log_prior, optimizer, report, warm_up)
         if fit is None:
-            raise ValueError(
-                fitting.SINGULAR + " Any log_prior must also be finite." * (log_prior is not None)
-            )
+            raise ValueError(fitting.failure(search))
         if not fit.result.converged:
             warnings.warn(
                 f"The fit {fit.result.message}, so {', '.join(fit.result.free)} may not be at "

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gpjx.arrays import Array, is_traced, namespace, require
+from gpjx.labels import zone_name
 
 DAY = np.timedelta64(1, "D")
 NUMBER, DATE, INSTANT, DURATION, CATEGORY = (
@@ -31,6 +32,11 @@ class Column(NamedTuple):
     name: str | None = None
     levels: tuple[str, ...] = ()
     zone: str = "UTC"
+    framed: bool = False
+
+
+def _title(name: str | None, what: str) -> str:
+    return what if name in (None, "") else f"Column {name!r} of {what}"
 
 
 def _is_labelled(data: Any) -> bool:
@@ -46,7 +52,8 @@ def _from_series(series: Any, what: str) -> Column:
         if dtype.time_zone is None:
             return Column(series.to_numpy(), DATE, name)
         utc = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-        return Column(utc.to_numpy(), INSTANT, name, zone=dtype.time_zone)
+        zone = zone_name(known.item(0).tzinfo) if len(known := series.drop_nulls()) else "UTC"
+        return Column(utc.to_numpy(), INSTANT, name, zone=zone)
     if dtype in (nw.String, nw.Categorical, nw.Enum):
         return _categories(series, what)._replace(name=name)
     if dtype.is_numeric() and series.null_count():
@@ -65,7 +72,7 @@ def _categories(series: Any, what: str) -> Column:
         levels = [level for level in native.categories if level in set(levels)]  # type: ignore[union-attr]
     elif series.dtype == nw.String and 2 * sum(map(_looks_numeric, levels)) > len(levels):
         raise TypeError(
-            f"{what} must not hold numbers as text, but column {series.name!r} has "
+            f"{_title(series.name, what)} must not hold numbers as text, but has "
             f"{levels[0]!r}. Convert it to numbers, or to a categorical type if it is one."
         )
     code = {level: i for i, level in enumerate(levels)}
@@ -80,7 +87,7 @@ def _looks_numeric(text: str) -> bool:
 
 def _from_objects(values: np.ndarray, what: str) -> Column:
     """Read Python objects, such as dates, decimals, None and pandas' NA."""
-    kinds, parsed = set(), []
+    kinds, zones, parsed = set(), {}, []
     for value in values.flat:
         if value is None or type(value).__name__ in ("NAType", "NaTType", "MaskedConstant"):
             value = None
@@ -88,7 +95,9 @@ def _from_objects(values: np.ndarray, what: str) -> Column:
             value = value.to_timestamp() if hasattr(value, "to_timestamp") else value
             aware = getattr(value, "tzinfo", None) is not None
             kinds.add(INSTANT if aware else DATE)
-            value = value.astimezone(dt.UTC).replace(tzinfo=None) if aware else value
+            if aware:
+                zones[str(value.tzinfo)] = value.tzinfo
+                value = value.astimezone(dt.UTC).replace(tzinfo=None)
             value = np.datetime64(getattr(value, "asm8", value))
         elif isinstance(value, dt.timedelta | np.timedelta64):
             kinds.add(DURATION)
@@ -102,7 +111,8 @@ def _from_objects(values: np.ndarray, what: str) -> Column:
         raise TypeError(f"{what} mixes {' and '.join(sorted(kinds))}. Use one kind throughout.")
     kind = kinds.pop() if kinds else NUMBER
     dtype = {NUMBER: "float64", DURATION: "timedelta64"}.get(kind, "datetime64")
-    return Column(np.array(parsed, dtype).reshape(values.shape), kind)
+    zone = zone_name(*zones.values()) if len(zones) == 1 else "UTC"
+    return Column(np.array(parsed, dtype).reshape(values.shape), kind, zone=zone)
 
 
 def _from_array(data: Any, what: str) -> Column:
@@ -120,7 +130,8 @@ def _from_array(data: Any, what: str) -> Column:
     code = values.dtype.kind
     if code in "USc":
         held = "complex numbers" if code == "c" else "text"
-        raise TypeError(f"{what} must hold real numbers, but holds {held}. Convert it first.")
+        remedy = "Convert it to numbers or, if it is a time, to dates."
+        raise TypeError(f"{what} must hold real numbers, but holds {held}. {remedy}")
     if np.ma.is_masked(data):
         values = np.where(data.mask, values.dtype.type("NaT") if code in "mM" else np.nan, values)
     if code == "O":
@@ -141,7 +152,7 @@ def read(data: Any, what: str) -> list[Column]:
         if isinstance(table, nw.Series):
             return [_from_series(table, what)]
         if isinstance(table, nw.DataFrame) and table.columns:
-            return [_from_series(series, what) for series in table.iter_columns()]
+            return [_from_series(each, what)._replace(framed=True) for each in table.iter_columns()]
     whole = _from_array(data, what)
     shape = whole.values.shape
     if len(shape) > 2 or shape[1:] == (0,):
@@ -218,25 +229,17 @@ def check(ok: Array, values: Array, rule: str, remedy: str) -> Array:
     return require(ok, message)
 
 
-def check_indexes(**arguments: Any) -> None:
-    """Rows are paired by position, so pandas objects must agree on what each position is."""
-    found = [(k, v.index) for k, v in arguments.items() if hasattr(v, "iloc")]
-    for name, index in found[1:]:
-        if len(index) == len(found[0][1]) and not index.equals(found[0][1]):
-            raise ValueError(
-                f"The indexes of {found[0][0]} and {name} disagree, so their rows may not "
-                "match. Align them, or pass .to_numpy() to pair them by position."
-            )
-
-
 @dataclasses.dataclass(frozen=True)
 class Field:
-    """How one of the user's columns maps to numbers."""
+    """How one of the user's columns maps to numbers.
+
+    The first of the `levels` gets no indicator. It is None if every true level has one.
+    """
 
     name: str | None = None
     kind: str = NUMBER
     offset: int = 0
-    levels: tuple[str, ...] = ()
+    levels: tuple[str | None, ...] = ()
     zone: str = "UTC"
 
     @classmethod
@@ -265,8 +268,8 @@ class Field:
         codes = np.array([*known, -1])[column.values]
         if unseen := [column.levels[i] for i in column.values[used][codes[used] == -2][:1]]:
             raise ValueError(
-                f"Column {self.name!r} of {what} has the level {unseen[0]!r}, which the model "
-                f"has not seen. Its levels are {list(self.levels)}."
+                f"{_title(self.name, what)} has the level {unseen[0]!r}, which the model has not "
+                f"seen. Its levels are {[level for level in self.levels if level is not None]}."
             )
         return [np.where(codes < 0, np.nan, codes == j) for j in range(1, len(self.levels))]
 
@@ -302,6 +305,15 @@ class Schema:
             names += indicators if field.kind == CATEGORY else [name]
         return names
 
+    def spanning_a_constant(self, columns: Sequence[Column], used: Array) -> Self:
+        """With an indicator for every level of the first category, unless a column is constant."""
+        fields, kinds = list(self.fields), [field.kind for field in self.fields]
+        plain = (column.values[used] for column in columns if column.kind == NUMBER)
+        if CATEGORY in kinds and not any((values == values[:1]).all() for values in plain):
+            first = fields[j := kinds.index(CATEGORY)]
+            fields[j] = dataclasses.replace(first, levels=(None, *first.levels))
+        return dataclasses.replace(self, fields=tuple(fields))
+
     def position(self, column: int | str) -> int:
         names = [field.name for field in self.fields]
         if isinstance(column, str) and column in names:
@@ -311,10 +323,10 @@ class Schema:
         raise ValueError(f"{self.what} has no column {column!r}. Its columns are {self.names}.")
 
     def encode(self, columns: Sequence[Column], used: Array = ...) -> list[Array]:
-        """The float64 columns. Named columns are matched by name, others by position."""
+        """The float64 columns. Those of a frame are matched by name, others by position."""
         names = [field.name for field in self.fields]
         given = {column.name: column for column in columns}
-        if None not in names and None not in given and len(names) + len(given) > 2:
+        if None not in names and None not in given and (len(names) > 1 or columns[0].framed):
             if missing := [name for name in names if name not in given]:
                 raise ValueError(f"{self.what} lacks the fitted columns {missing}. Add them.")
             columns = [given[name] for name in names]
@@ -339,7 +351,7 @@ def points(data: Any, schema: Schema | None = None, shift: bool = False) -> tupl
     if schema is None:
         if text := [column.name for column in columns if column.kind == CATEGORY]:
             raise TypeError(
-                f"x must hold numbers or dates, but column {text[0]!r} holds text or categories. "
+                f"{_title(text[0], 'x')} must hold numbers or dates, but holds text or categories. "
                 "Convert it, or pass it in covariates=."
             )
         schema = Schema.learn(columns, "x", shift=shift)
@@ -347,17 +359,3 @@ def points(data: Any, schema: Schema | None = None, shift: bool = False) -> tupl
     if not isinstance(x, jax.Array):  # Traced x is checked where its use can give NaN.
         check(np.isfinite(x), x, "x must be finite", "Drop such rows; only y may be missing.")
     return x, schema
-
-
-class Index:
-    """The row labels of a pandas object, if any, in a form that a pytree's structure can hold."""
-
-    def __init__(self, data: Any = None) -> None:
-        is_index = hasattr(data, "get_indexer")
-        self.labels = data if is_index else data.index if hasattr(data, "iloc") else None
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Index) and self.labels is other.labels
-
-    def __hash__(self) -> int:
-        return id(self.labels)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpjx import inputs
+from gpjx import inputs, labels
 from gpjx.arrays import Array, Internal, boundary, host, is_traced, namespace
 from gpjx.data import design, noise_columns, response
 from gpjx.distributions import InverseChi, MultivariateT, Points, StudentT
@@ -94,7 +94,7 @@ class LinearPosterior(Pytree):
     @boundary
     def predict(self, X_new: Any, noise: bool = False, *, weights: Any = None) -> StudentT:
         """The mean response at each row or, with `noise`, a new y of variance σ²/weights."""
-        inputs.check_indexes(X_new=X_new, weights=weights)
+        labels.check_indexes(X_new=X_new, weights=weights)
         fitted = host(self._design)
         X = design(X_new, "X", None, fitted.schema)[0]
         weights, _, valid = noise_columns(None, weights, X.shape[1])
@@ -107,7 +107,7 @@ class LinearPosterior(Pytree):
         result = StudentT(
             mean + fitted.level[-1], host(self.residual_std) * variance**0.5, self.coefficients.df
         )
-        return result._replace(_points=Points(X[:0], fitted.schema, inputs.Index(X_new)))
+        return result._replace(_points=Points(X[:0], fitted.schema, labels.Index(X_new)))
 
     @boundary
     def summary(self) -> Report:
@@ -134,11 +134,12 @@ def linear_regression(
     """The posterior of y = β₀ + Xβ + N(0, σ²/weights). Rows with a missing y are left out."""
     if is_traced(X, y, weights):
         raise TypeError("linear_regression cannot be traced. Call it outside jit.")
-    inputs.check_indexes(X=X, y=y, weights=weights)
+    labels.check_indexes(X=X, y=y, weights=weights)
     name, columns = str(getattr(y, "name", None) or "y"), inputs.read(X, "X")
     y, weights, _, _ = response(y, len(columns[0].values), weights, against="X")
     used, intercept = ~np.isnan(y), bool(intercept)
-    schema = inputs.Schema.learn(columns, "X", used, shift=False)
+    schema = inputs.Schema.learn(columns, "X", used)
+    schema = schema if intercept else schema.spanning_a_constant(columns, used)
     values, n = [*schema.encode(columns, used), y], int(used.sum())
     check_count(n, p := intercept + len(values) - 1)
     # Any level near the mean removes the offsets that would cost digits.

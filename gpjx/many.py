@@ -11,10 +11,10 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from gpjx import records
+from gpjx import labels, records
 from gpjx.arrays import boundary, in_threads, is_traced
 from gpjx.data import Data
-from gpjx.fitting import BATCH, SINGULAR, ConvergenceWarning, FitResult, Fitted, progress_bar
+from gpjx.fitting import BATCH, ConvergenceWarning, FitResult, Fitted, failure, progress_bar
 from gpjx.optional import need
 from gpjx.posterior import Posterior
 from gpjx.starts import Search
@@ -105,6 +105,7 @@ def not_the_series_fault() -> Iterator[None]:
 
 def series(**arguments: Any) -> list[tuple[Any, ...]]:
     """Each series' own arguments."""
+    labels.check_indexes(**arguments)
     for name, value in arguments.items():
         if (
             is_traced(value)
@@ -195,7 +196,7 @@ def fit_all(
             raise error.__cause__ from None  # type: ignore[misc]
     fits = {i: fit for part in parts for i, fit in part.items()}
     for i, found in (fits if all(mine) else _exchange(fits)).items():
-        slots[i] = SINGULAR if found is None else (*slots[i], found)
+        slots[i] = failure(slots[i][1]) if found is None else (*slots[i], found)
 
     result = Fits(slots, build)
     unsettled = [

@@ -123,6 +123,11 @@ class _Curve:
         while True:
             t, likelihood, prior, _ = self.on(low, high, count)
             total = np.logaddexp.reduce(prior) if total is None else total
+            if total == -np.inf and self.log_prior is None:
+                raise ValueError(
+                    "marginalize needs more distinct x than the trend has coefficients, or the "
+                    "data say nothing of γ. Lower the trend, or use linear_regression."
+                )
             density = _checked(likelihood + prior)
             inside = np.flatnonzero(density > density.max() - NEGLIGIBLE)
             first, last = max(int(inside[0]) - 1, 0), min(int(inside[-1]) + 1, count - 1)

@@ -36,6 +36,16 @@ def _shown(field: inputs.Field, x: np.ndarray) -> np.ndarray:
     return x if field.kind == inputs.DURATION else field.decode(x)
 
 
+def _x_axis(ax: Any, schema: inputs.Schema) -> str:
+    """Give the axis ticks that suit the one input, and return its label."""
+    field = schema.fields[0]
+    if field.kind in (inputs.DATE, inputs.INSTANT):
+        dates = need("matplotlib.dates", "plot")
+        ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(tz=field.zone))
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, tz=field.zone))
+    return schema.names[0] + " (days)" * (field.kind == inputs.DURATION)
+
+
 def _scatter(
     ax: Any, x: np.ndarray, y: np.ndarray, field: inputs.Field = NUMBERS, errors: Any = None
 ) -> None:
@@ -142,11 +152,7 @@ def _curve(
         order_name = "slope" if derivative == 1 else f"derivative {derivative}"
         name = f"{order_name}{' per day' * (field.kind != inputs.NUMBER)} of\n{name}"
         ax.axhline(0, color="0.6", linewidth=0.7, zorder=0)
-    if field.kind in (inputs.DATE, inputs.INSTANT):
-        dates = need("matplotlib.dates", "plot")
-        ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(tz=field.zone))
-        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, tz=field.zone))
-    _label(ax, data.schema.names[0] + " (days)" * (field.kind == inputs.DURATION), name)
+    _label(ax, _x_axis(ax, data.schema), name)
 
 
 def _leave_one_out(ax: Any, posterior: Posterior, level: float) -> None:
@@ -162,7 +168,7 @@ def _leave_one_out(ax: Any, posterior: Posterior, level: float) -> None:
     )
     _label(
         ax,
-        data.schema.names[0] if len(rows.x) == 1 else f"predicted {data.name}",
+        _x_axis(ax, data.schema) if len(rows.x) == 1 else f"predicted {data.name}",
         "standardised leave-one-out residual",
     )
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from gpjx import inputs, likelihood
+from gpjx import inputs, labels, likelihood
 from gpjx.arrays import (
     Array,
     Internal,
@@ -201,7 +201,7 @@ class Posterior(Pytree):
         return MultivariateNormal._unflatten((), (None, changes(mean), changes(changes(matrix).T)))
 
     def _labelled(self, result: Any, x: Array, source: Any) -> Any:
-        index = self._data.index if source is None else inputs.Index(source)
+        index = self._data.index if source is None else labels.Index(source)
         return result._replace(_points=Points(x, self._data.schema, index))
 
     @boundary
@@ -221,7 +221,7 @@ class Posterior(Pytree):
         `noise=True` is for a new observation, with variance σ²/weights + yerr² added. At the
         observed x, `yerr`, `weights` and `covariates` default to the fitted ones.
         """
-        inputs.check_indexes(x=x, covariates=covariates, yerr=yerr, weights=weights)
+        labels.check_indexes(x=x, covariates=covariates, yerr=yerr, weights=weights)
         question = self._ask(x, derivative, component, covariates)
         points = question.query.x
         if noise and any(question.query.derivative):

@@ -11,7 +11,7 @@ import numpy as np
 from gpjx import inputs
 from gpjx.arrays import Array, host, is_traced, namespace
 from gpjx.data import Data, design, known_mean
-from gpjx.solvers import quadrature
+from gpjx.solvers import derivatives, quadrature
 from gpjx.system import Query, System, exponents, monomials
 
 
@@ -156,7 +156,8 @@ def ask(
             monomials(x - corner, system.degree, orders),
             _mean_derivative(mean, x, orders),
         )
-        constant = float(not any(orders))
+        constant, terms = float(not any(orders)), [system.kernel.terms[i] for i in chosen.terms]
+        valid = valid * derivatives.check(terms, system.rows.x, orders)
     else:
         orders, constant, offset = (-1,), x[0] - lower, _mean_integral(mean, lower, x[0])
         ends = (monomials(end - corner, system.degree, orders) for end in (x, lower + 0 * x))

@@ -8,7 +8,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from gpjx import inputs, kernels
+from gpjx import kernels, labels
 from gpjx.arrays import host
 from gpjx.gp import GP
 from gpjx.optional import need
@@ -155,7 +155,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return validate_data(self, X, reset=reset, skip_check_array=True)
 
     def fit(self, X: Any, y: Any, *, yerr: Any = None, weights: Any = None) -> Self:
-        inputs.check_indexes(X=X, y=y, yerr=yerr, weights=weights)
+        labels.check_indexes(X=X, y=y, yerr=yerr, weights=weights)
         y, X = validate_data(self, y=y, multi_output=True, y_numeric=True), self._inputs(X, True)
         kernel, sigma, bounds = self.kernel, self.sigma, self.bounds
         fixed = [self.fixed] if isinstance(self.fixed, str) else list(self.fixed)

@@ -4,6 +4,7 @@ The fitter's coordinates θ are the logs of the parameters over their values in 
 in the order of `parameters`. A held parameter stays at θ = 0, and so keeps its exact value.
 """
 
+import collections
 import dataclasses
 import functools
 import math
@@ -12,11 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from gpjx import inputs
+from gpjx import inputs, periods
 from gpjx.arrays import Array, namespace
 from gpjx.data import ordinary_triangle
 from gpjx.kernels import Custom, Kernel, Periodic, Product, Seasonal
 from gpjx.kernels.base import Composite, Extent
+from gpjx.kernels.oscillating import Oscillating
 from gpjx.system import System
 
 
@@ -180,22 +182,6 @@ def _extent(x: np.ndarray) -> Extent:
     )
 
 
-def _periods(t: np.ndarray, y: np.ndarray, spacing: float) -> list[float]:
-    """The periodogram's highest peaks, by power and by power over its neighbourhood."""
-    order = np.argsort(t, kind="stable")
-    grid, step = np.linspace(
-        t.min(), t.max(), int(np.clip(np.ptp(t) / spacing * 2, 16, 2**18)), retstep=True
-    )
-    power = np.abs(np.fft.rfft(np.diff(np.interp(grid, t[order], y[order])), 8 * len(grid))) ** 2
-    frequency = np.fft.rfftfreq(8 * len(grid), step or 1.0)
-    peaks = np.flatnonzero((power[1:-1] > power[:-2]) & (power[1:-1] >= power[2:])) + 1
-    peaks = peaks[(peaks > 10) & (frequency[peaks] < 0.5 / spacing)]
-    around = np.convolve(power, np.ones(min(161, len(power))), "same")[peaks]
-    scores = power[peaks] / frequency[peaks] ** 2, power[peaks] / around
-    best = [1 / frequency[peak] for score in scores for peak in peaks[np.argsort(-score)[:2]]]
-    return list(dict.fromkeys(best + [2 * period for period in best[:1]]))
-
-
 @functools.cache
 def _design(count: int, dimensions: int) -> np.ndarray:
     """A fixed Latin hypercube that begins with the centre."""
@@ -232,13 +218,35 @@ class Search:
         }
         self.system, self.slices = with_parameters(system, base), layout(base)
         self.base = np.log(np.abs(np.concatenate([np.ravel(v) for v in base.values()])))
-        self.spread = max(spread, 1e-16 * size)
+        self.spread, self.periods = max(spread, 1e-16 * size), dict(self._periods())
         self._set_ranges()
 
     @staticmethod
     def _weight(system: System) -> float:
         weights = system.rows.weights
         return 1.0 if weights is None else weights.mean()
+
+    def _periods(self) -> Iterator[tuple[str, list[float]]]:
+        """Starts for each free period, in what the periods before it leave unexplained."""
+        rows, free = self.system.rows, self.plan.free
+        known: dict[Any, list[float]] = collections.defaultdict(list)
+        leaves: list[tuple[str, Any]] = [
+            (at + "period", leaf)
+            for at, leaf in self.system.kernel._leaves()
+            if isinstance(leaf, Oscillating)
+        ]
+        # Held periods come first, then those that the user gave or bounded.
+        for name, leaf in sorted(
+            leaves, key=lambda k: (k[0] in free, k[1].period == 1, k[0] not in self.plan.bounds)
+        ):
+            found = [leaf.period]
+            if name in free:
+                t, spacing = (leaf._own(a)[0] for a in (rows.x, self.extent.spacing))
+                given, bounds = leaf.period != 1, self.plan.bounds.get(name, (0.0, math.inf))
+                near = leaf.period if given else None
+                found = periods.likely(t, rows.y, spacing, known[leaf.columns], bounds, near)
+                yield name, (found := found + [leaf.period] * int(given or not found))
+            known[leaf.columns].append(found[0])
 
     def _set_ranges(self) -> None:
         """Set each coordinate's plausible range (`near`, `far`) and limits (`low`, `high`)."""
@@ -283,7 +291,8 @@ class Search:
             below, above = {"tau": (1e-6, ceiling), "sigma": (1e-9, 1e3), "period": (0.3, 1e3)}.get(
                 kind, (1e-3, 1e4)
             )
-            low, high = near * below, far * above
+            low, high = below * min(self.periods.get(name, [math.inf])), far * above
+            low = np.minimum(low, near * below)
             if plan.given and (name != "sigma" or plan.sigma_given) and not self.degenerate:
                 low, high = (
                     np.minimum(low, np.abs(values[name])),
@@ -335,15 +344,17 @@ class Search:
             apart = 0.5 * (entries.stop > entries.start + 1)
             fractions[:, entries] = design[:, [j]] + (design[:, groups:][:, entries] - 0.5) * apart
         points = self.near + fractions * (self.far - self.near)
-        for at, leaf in self.system.kernel._leaves():
-            if at + "period" in self.searched and not isinstance(leaf, Custom):
-                j, rows = self.slices[at + "period"].start, self.system.rows
-                periods = _periods(leaf._own(rows.x)[0], rows.y, leaf._own(self.extent.spacing)[0])
-                choices = np.append(
-                    np.log(periods) - self.base[j], [0.0] * bool(self.base[j] or not periods)
-                )
-                sharp = points if isinstance(leaf, Periodic) else points[::2]
-                sharp[:, j] = np.resize(choices, len(sharp))
+        leaves = dict(self.system.kernel._leaves())
+        longest = max(map(len, self.periods.values()), default=0)
+        for name, found in self.periods.items():
+            j, is_sharp = (
+                self.slices[name].start,
+                isinstance(leaves[name.removesuffix("period")], Periodic),
+            )
+            choices = np.log(found + found[:1] * (longest - len(found))) - self.base[j]
+            chosen = points if is_sharp else points[::2]
+            chosen[:, j] = np.resize(choices, len(chosen))
+
         return np.clip(np.vstack([points, own]), self.low, self.high)
 
     def starts(self, values: np.ndarray) -> list[Start]:
@@ -374,7 +385,11 @@ class Search:
         """The best few that are not close together."""
         chosen: list[np.ndarray] = []
         wanted = (5 if self._is_cheap else 3) - self.plan.given
-        for point in points[np.argsort(-values, kind="stable")]:
+        points = points[np.argsort(-values, kind="stable")]
+        # A climb cannot leave its period, so the best point of each of the best periods leads.
+        by_period = points[:, [self.slices[name].start for name in self.periods]]
+        firsts = np.sort(np.unique(by_period, axis=0, return_index=True)[1])[: wanted - 2]
+        for point in [*points[firsts], *points]:
             apart = (
                 np.abs(point - other) > np.minimum(0.7, 3 * self._units(point)) for other in chosen
             )

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from gpjx import inputs, kernels, records
+from gpjx import inputs, kernels, labels, records
 from gpjx.arrays import boundary, host, is_traced
 from gpjx.data import Data, known_mean
 from gpjx.distributions import MultivariateT
@@ -28,7 +28,7 @@ from gpjx.marginal import Grid, MarginalPosterior
 from gpjx.posterior import Posterior, Solved
 from gpjx.system import Rows
 
-VERSION = 1
+VERSION = 2
 KERNELS = {name: getattr(kernels, name) for name in kernels.__all__ if name[0].isupper()}
 
 
@@ -50,24 +50,21 @@ def _kernel_record(kernel: kernels.Kernel) -> dict[str, Any]:
         )
     if isinstance(kernel, Composite):
         return {"type": name, "parts": list(map(_kernel_record, kernel.parts))}
-    fields = {k: v for k, v in vars(kernel).items() if k not in ("function", "_origin", "_dated")}
-    return {
-        "type": name,
-        **fields,
-        **({"dated": kernel._dated} if isinstance(kernel, kernels.ReLU) else {}),
-    }
+    fields = {k: v for k, v in vars(kernel).items() if k not in ("function", "_origin")}
+    return {"type": name, **{k.lstrip("_"): v for k, v in fields.items()}}
 
 
 def _kernel(record: dict[str, Any], functions: Iterator[Callable[..., Any]]) -> kernels.Kernel:
     fields = dict(record)
-    kind, dated = KERNELS[fields.pop("type")], fields.pop("dated", False)
+    kind = KERNELS[fields.pop("type")]
+    private = {"_" + k: fields.pop(k) for k in ("dated", "names") if k in fields}
     if "parts" in fields:
         return kind(tuple(_kernel(part, functions) for part in fields["parts"]))
     if kind is kernels.Custom:
         if (function := next(functions, None)) is None:
             raise _Supply("a Custom kernel. Pass its function again: load(path, functions=[f])")
         return kind(function, **fields.pop("arguments"), **fields)
-    return kind(**fields)._replace(_dated=True) if dated else kind(**fields)
+    return kind(**fields)._replace(**private)
 
 
 class _Supply(Exception):
@@ -84,13 +81,6 @@ def _fingerprint(posterior: Posterior) -> np.ndarray | None:
     n = system.rows.x.shape[1]
     x = system.rows.x[:, np.array([0, 1, 2, n // 4, n // 2, n - 1]) % n]
     return np.append(host(system.process._k(x[:, :, None], x[:, None])), known_mean(mean, x))
-
-
-def _labels(index: inputs.Index) -> Any:
-    labels = np.asarray(() if index.labels is None else index.labels)
-    if labels.dtype == object and all(isinstance(label, str) for label in labels):
-        labels = labels.astype(str)
-    return labels if len(labels) and labels.dtype != object else None
 
 
 def _record(posterior: Any) -> dict[str, Any]:
@@ -127,7 +117,7 @@ def _record(posterior: Any) -> dict[str, Any]:
         "x": _schema_record(data.schema),
         "covariates": _schema_record(data.covariate_schema),
         "name": data.name,
-        "labels": _labels(data.index),
+        "index": data.index.records(),
         "log_marginal_likelihood": posterior.log_marginal_likelihood,
         "fit_result": posterior.fit_result and vars(posterior.fit_result),
         "fingerprint": _fingerprint(posterior),
@@ -140,6 +130,14 @@ def _record(posterior: Any) -> dict[str, Any]:
             grid=vars(posterior._grid),
         )
     return record
+
+
+def _from_version_1(record: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 held the index as one array of labels."""
+    if record["kind"] == "list":
+        return {**record, "items": list(map(_from_version_1, record["items"]))}
+    values = record.get("labels")
+    return {**record, "index": None if values is None else [{"name": None, "values": values}]}
 
 
 def _posterior(record: dict[str, Any], functions: Sequence[Callable[..., Any]], mean: Any) -> Any:
@@ -162,8 +160,7 @@ def _posterior(record: dict[str, Any], functions: Sequence[Callable[..., Any]], 
     gp = GP(
         kernel, sigma=record["sigma"], mean=mean, trend=record["trend"], solver=record["solver"]
     )
-    index = inputs.Index()
-    index.labels = record["labels"]
+    index = labels.Index.from_records(record["index"])
     schemas = _schema(record["x"]), _schema(record["covariates"])
     data = Data(Rows(**record["rows"]), gp.mean, 1.0, *schemas, record["name"], index)
     system = gp._system(data)[1]
@@ -240,9 +237,8 @@ def load(
             f"{VERSION}. Upgrade gpjx."
         )
     try:
-        return _posterior(
-            record["posterior"], [functions] if callable(functions) else functions, mean
-        )
+        saved = _from_version_1(record["posterior"]) if version == 1 else record["posterior"]
+        return _posterior(saved, [functions] if callable(functions) else functions, mean)
     except _Supply as need:
         raise ValueError(f"{path} was saved with {need}.") from None
     except KeyError:

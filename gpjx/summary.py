@@ -11,7 +11,7 @@ from gpjx.diagnostics import correlated_noise
 from gpjx.fitting import standard_errors
 from gpjx.kernels.base import Composite
 from gpjx.kernels.splines import Wiener
-from gpjx.starts import parameters
+from gpjx.starts import layout, parameters
 
 Table = Sequence[Sequence[str]]
 
@@ -78,7 +78,8 @@ def _parameters(posterior: Any, notes: list[str]) -> Table:
         tau = system.kernel._amplitudes(lambda _: True)[0]
         integrated = {tau: posterior.tau_posterior, "sigma": posterior.sigma_posterior}
     leaves, names = dict(system.kernel._leaves()), np.array(posterior._data.schema.names)
-    table, vague = [["parameter", "estimate", "2.5%", "97.5%"]], []
+    table, vague, limited = [["parameter", "estimate", "2.5%", "97.5%"]], [], []
+    slices = layout(parameters(system))
     for name, values in parameters(system).items():
         for j, value in enumerate(np.ravel(values)):
             label = name
@@ -89,23 +90,20 @@ def _parameters(posterior: Any, notes: list[str]) -> Table:
                 )
             if name in integrated:
                 table.append(_row(label, value, *integrated[name].interval(0.95)))
-            elif (
-                name in errors
-                and errors[name][j] < 2.5
-                and (name not in result.at_limit or np.size(values) > 1)
+            elif name not in errors:
+                table.append([*_row(label, value), "held", ""])
+            elif name in result.at_limit and (
+                label == name or result._pinned is None or result._pinned[slices[name]][j]
             ):
-                table.append(
-                    _row(
-                        label,
-                        value,
-                        *np.sort(value * np.exp(np.array([-1.96, 1.96]) * errors[name][j])),
-                    )
-                )
+                table.append([*_row(label, value), "-", ""])
+                limited.append(label)
+            elif errors[name][j] < 2.5:
+                ends = value * np.exp(np.array([-1.96, 1.96]) * errors[name][j])
+                table.append(_row(label, value, *np.sort(ends)))
             else:
-                table.append([*_row(label, value), "-" if name in errors else "held", ""])
-                vague += [label] * (
-                    name in errors and (name not in result.at_limit or np.size(values) > 1)
-                )
+                table.append([*_row(label, value), "-", ""])
+                vague.append(label)
+
     if integrated:
         gamma, weights = host((posterior.gamma, posterior.gamma_weights))
         order = np.argsort(gamma)
@@ -115,8 +113,8 @@ def _parameters(posterior: Any, notes: list[str]) -> Table:
             notes.append(
                 "The posterior of gamma reaches an end of its grid, and so depends on that end."
             )
-    if result and result.at_limit:
-        notes.append(f"These ran to a limit of their range: {', '.join(result.at_limit)}.")
+    if limited:
+        notes.append(f"These ran to a limit of their range: {', '.join(limited)}.")
     if vague:
         notes.append(
             f"The data do not determine {', '.join(vague)}: the likelihood is nearly flat there."

@@ -22,6 +22,10 @@ def best(objective, start):
     )
 
 
+def rational(s, t, width, power):
+    return jnp.exp(-power * jnp.log1p(((s - t) / width) ** 2 / power))
+
+
 def likelihood(tau, sigma, extra=0.0):
     return oracle.Exact.of(
         lambda s, t: tau**2 * oracle.ibm(s, t), 1, X, Y, sigma**2 + extra
@@ -162,6 +166,7 @@ def test_the_highest_of_two_peaks_wins():
         lambda c: gk.RationalQuadratic(),
         lambda c: gk.Periodic(),
         lambda c: gk.RBF() * gk.Matern52() + gk.Linear(),
+        lambda c: gk.Custom(rational, width=1, power=1),
     ],
     ids=lambda make: repr(make(1))[:24],
 )
@@ -201,7 +206,7 @@ def test_several_inputs_with_repeated_rows_and_an_idle_column():
 
     v = np.log(np.hstack([posterior.kernel.tau, posterior.kernel.lengthscale, posterior.sigma]))
     assert_allclose(oracle.difference(value, v, 1e-4), 0, atol=5e-3)
-    assert "do not determine lengthscale[x[2]]" in posterior.summary()
+    assert "limit of their range: lengthscale[x[2]]" in posterior.summary()
 
 
 def test_intervals_for_the_parameters_come_from_the_curvature():
@@ -281,3 +286,46 @@ def test_fit_many_takes_the_options_of_fit():
     options, errors = {"bounds": {"tau": (0.1, 0.5)}}, [np.full(len(x), 0.1) for x in xs]
     for fit, x, y in zip(gpjx.GP().fit_many(xs, ys, yerr=errors, **options), xs, ys):
         assert_allclose(found(fit), found(gpjx.GP().fit(x, y, yerr=0.1, **options)), rtol=1e-9)
+
+
+def waves(x, *periods):
+    noise = 0.2 * np.random.default_rng(1).standard_normal(len(x))
+    return sum(k * np.sin(2 * np.pi * x / period) for k, period in enumerate(periods, 1)) + noise
+
+
+@pytest.mark.parametrize("bounds", [None, {"0.period": (5, 10), "1.period": (20, 40)}])
+def test_each_periodic_term_finds_its_own_period(bounds):
+    x = np.arange(120.0)
+    kernel = gpjx.GP(gk.Periodic() + gk.Periodic()).fit(x, waves(x, 7, 30), bounds=bounds).kernel
+    assert_allclose(sorted(term.period for term in kernel.terms), [7, 30], rtol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("period", "start", "bounds"), [(1.3, 1, None), (1.3, 1.33, None), (0.11, 1, (0.1, 0.13))]
+)
+def test_uneven_times_reveal_a_period_below_their_spacing(period, start, bounds):
+    x = np.random.default_rng(0).uniform(0, 150, 60)
+    posterior = gpjx.GP(gk.Periodic(period=start)).fit(
+        x, waves(x, period), bounds=bounds and {"period": bounds}
+    )
+    assert_allclose(posterior.kernel.period, period, rtol=1e-3)
+
+
+def test_the_summary_names_the_one_lengthscale_at_its_bound():
+    points = np.c_[X, np.random.default_rng(0).uniform(size=60)]
+    summary = gpjx.GP().fit(points, Y, bounds={"lengthscale": ([0, 0], [1, np.inf])}).summary()
+    assert "limit of their range: lengthscale[x[0]]" in summary
+    assert ["lengthscale[x[0]]", "1", "-"] in map(str.split, summary.splitlines())
+
+
+def test_a_custom_function_without_a_gradient_is_named_as_the_cause():
+    def root(lift):
+        return gk.Custom(lambda s, t, w: jnp.exp(-jnp.sqrt(((s - t) / w) ** 2 + lift)), w=2.0)
+
+    with pytest.raises(ValueError, match=r"gradient is not.*sqrt\(r2 \+ 1e-30\)"):
+        gpjx.GP(root(0.0)).fit(X, Y)
+    assert_allclose(
+        gpjx.GP(root(1e-30)).fit(X, Y).log_marginal_likelihood,
+        gpjx.GP(gk.Matern12(), solver="dense").fit(X, Y).log_marginal_likelihood,
+        atol=1e-5,
+    )

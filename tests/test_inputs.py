@@ -212,6 +212,13 @@ def test_bad_data_in_every_entry_point(changes, message):
         (lambda: gpjx.GP(trend=None).condition(X - 1, Y), "must not be negative"),
         (lambda: gpjx.GP(trend=None).condition(X, Y).predict(-1), "must not be negative"),
         (lambda: gpjx.GP().condition(X, Y, yerr=-1), "yerr must be"),
+        (lambda: gpjx.GP().fit(X, 1e-80 * GAPPY), "between 1e-60 and 1e60, but is 6e-80"),
+        (lambda: gpjx.GP().fit(X, -1e80 * Y), "between 1e-60 and 1e60"),
+        (lambda: gpjx.GP().marginalize(X % 2, Y), "more distinct x"),
+        (
+            lambda: gpjx.GP().fit_many(pd.Series({"a": X, "b": -X}), pd.Series({"b": Y, "a": -Y})),
+            "indexes of xs and ys disagree",
+        ),
         (lambda: gpjx.GP().condition(X, Y, covariates=3 * X + 1), r"'x', 'covariates'\]"),
         (lambda: gpjx.GP().condition(X, Y, covariates=GAPPY), "must be finite"),
         (lambda: gpjx.GP(sigma=0).condition(X // 2, Y), "must not repeat with different y"),
@@ -339,3 +346,23 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
         subprocess.run([sys.executable, "-c", script], check=True, capture_output=True).stdout
     )
     assert peak < 2e9 / (1 if sys.platform == "darwin" else 1024)
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_a_frame_of_one_column_is_matched_by_name_too(library):
+    frame = library.DataFrame({"mean": X, "income": 100 * X})
+    for posterior in (gpjx.linear_regression(frame[["mean"]], Y), gpjx.GP().fit(frame["mean"], Y)):
+        with pytest.raises(ValueError, match=r"lacks the fitted columns \['mean'\]"):
+            posterior.predict(frame[["income"]])
+        assert_allclose(posterior.predict(frame).mean, posterior.predict(X).mean)
+    assert list(posterior.predict().to_frame())[:2] == ["mean (x)", "mean"]
+
+
+@pytest.mark.parametrize(
+    "zone", [dt.timezone(dt.timedelta(hours=-7), "PDT"), "dateutil/Europe/Paris", "Asia/Kolkata"]
+)
+def test_frames_of_predictions_keep_the_local_time(zone):
+    when = pd.date_range("2020-07-01", periods=6, freq="h", tz=zone)
+    for x in (when, list(when.to_pydatetime())):
+        shown = gpjx.GP().condition(x, Y).predict().to_frame().x
+        assert list(shown) == list(when) and list(shown.dt.hour) == list(range(6))

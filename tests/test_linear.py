@@ -155,3 +155,13 @@ def test_multivariate_t_traces(x64):
     t = gpjx.MultivariateT([0.0, 1.0], np.eye(2), 4)
     assert_allclose(jax.grad(t.log_prob)(np.array([1.0, 1.0])), [-6 / 5, 0], atol=1e-12)
     assert_allclose(jax.jit(lambda t, key: t.sample(key, 3))(t, KEY), t.sample(KEY, 3))
+
+
+def test_without_an_intercept_a_category_keeps_every_level(tmp_path):
+    X, y = pd.DataFrame({"g": list("abc" * 4)}), np.arange(12.0) ** 2
+    gpjx.save(gpjx.linear_regression(X, y, intercept=False), tmp_path / "groups")
+    groups, means = gpjx.load(tmp_path / "groups"), y.reshape(4, 3).mean(0)
+    assert groups.names == ["g[a]", "g[b]", "g[c]"]
+    assert_allclose([groups.coefficients.mean, groups.predict(X[:3]).mean], [means, means])
+    own_constant = gpjx.linear_regression(X.assign(one=1), y, intercept=False)
+    assert_allclose(own_constant.coefficients.mean, [*(means[1:] - means[0]), means[0]])

@@ -277,3 +277,39 @@ def test_a_posterior_passes_through_jit(solver, x64):
     traced = jax.jit(gp.condition)(X, Y)
     assert_allclose(np.hstack(ask(traced, NEW)), wanted, rtol=1e-9)
     assert_allclose(np.hstack(jax.jit(ask)(traced, NEW)), wanted, rtol=1e-9)
+
+
+def matern_by_hand(s, t):
+    r = 3**0.5 * jnp.abs(s - t)
+    return (1 + r) * jnp.exp(-r)
+
+
+@pytest.mark.parametrize(
+    ("function", "derivative"),
+    [
+        (lambda s, t: jnp.exp(-jnp.abs(s - t)), 1),
+        (lambda s, t: jnp.exp(-((s - t) ** 2)) + 1e-4 * jnp.minimum(s + 9, t + 9), 1),
+        (lambda s, t: jnp.exp(-(jnp.sqrt((s - t) ** 2) ** 2)), 1),
+        (matern_by_hand, 2),
+    ],
+)
+def test_a_derivative_that_a_custom_kernel_lacks_is_refused(function, derivative):
+    with pytest.raises(ValueError, match="lacks this derivative"):
+        gpjx.GP(gk.Custom(function)).condition(X, Y).predict(NEW, derivative=derivative)
+
+
+def test_a_derivative_that_a_custom_kernel_has():
+    custom, built_in = (
+        gpjx.GP(kernel, solver="dense").condition(X, Y).predict(NEW, derivative=1).interval(0.9)
+        for kernel in (gk.Custom(matern_by_hand), gk.Matern32())
+    )
+    assert_allclose(custom, built_in, rtol=1e-10)
+
+
+def test_a_dense_integral_refines_under_jit_too(x64):
+    def variance(period):
+        gp = gpjx.GP(gk.Periodic(period=period), trend=None, sigma=1e8)
+        return gp.condition(X, Y).integral(0, 100).variance
+
+    # Over whole periods only the constant of the Fourier series is left: e⁻¹ I₀(1).
+    assert_allclose(jax.jit(variance)(2.0), 1e4 * np.i0(1) / np.e, rtol=1e-8)

@@ -66,8 +66,12 @@ np.save("answers", [test_storage.answers(each) for each in both])
         assert before.predict().to_frame().equals(after.predict().to_frame())
 
 
-def test_format_1_still_opens():
-    assert_allclose(answers(gpjx.load(FORMATS / "version-1.npz")), answers(every_kind()), rtol=1e-4)
+@pytest.mark.parametrize("version", range(1, gpjx.storage.VERSION + 1))
+def test_every_format_still_opens(version):
+    saved, fresh = gpjx.load(FORMATS / f"version-{version}.npz"), every_kind()
+    assert_allclose(answers(saved), answers(fresh), rtol=1e-4)
+    assert saved[0].summary().splitlines()[:3] == fresh[0].summary().splitlines()[:3]
+    assert saved[1].predict().to_frame().index.equals(pd.RangeIndex(20))
 
 
 def test_functions_are_supplied_again(tmp_path):
@@ -120,3 +124,37 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
         gpjx.save(gpjx.linear_regression(X, -Y), path)
     assert list(tmp_path.iterdir()) == [path] and path.read_bytes() == before
     assert path.stat().st_mode & 0o777 == 0o600
+
+
+DAYS = pd.date_range("2020-03-20", periods=20, name="day")
+INDEXES = {
+    "range": pd.RangeIndex(5, 25, name="row"),
+    "text": pd.Index([*"abcdefghijklmnopqrs", None]),
+    "mixed": pd.Index([*range(19), "total"]),
+    "zoned": DAYS.tz_localize("Europe/Paris"),
+    "periods": DAYS.to_period("W-TUE"),
+    "dates": pd.Index(DAYS.date),
+    "bins": pd.CategoricalIndex(pd.cut(X, 3)),
+    "levels": pd.MultiIndex.from_product([["a", "b"], DAYS[:10]], names=["site", "day"]),
+}
+
+
+@pytest.mark.parametrize("index", INDEXES.values(), ids=INDEXES)
+def test_the_index_survives(index, tmp_path):
+    posterior = gpjx.GP().condition(X, pd.Series(Y, index))
+    for _ in range(2):
+        gpjx.save(posterior, tmp_path / "file")
+        posterior = gpjx.load(tmp_path / "file")
+    restored = posterior.predict().to_frame().index
+    assert restored.equals(index) and restored.names == index.names
+
+
+def test_named_lengthscales_go_to_their_columns_and_are_saved(tmp_path):
+    frame, gp = pd.DataFrame({"a": X, "b": X % 2}), gpjx.GP(gk.RBF(lengthscale=[1, 5]))
+    named = gpjx.GP(gk.RBF(lengthscale=pd.Series({"b": 5, "a": 1})))
+    gpjx.save(named.condition(frame, Y), tmp_path / "file")
+    assert_allclose(
+        gpjx.load(tmp_path / "file").predict().mean, gp.condition(frame, Y).predict().mean
+    )
+    with pytest.raises(ValueError, match=r"lengthscale is for \['b', 'a'\]"):
+        named.condition(frame.rename(columns={"b": "c"}), Y)

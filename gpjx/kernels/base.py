@@ -27,6 +27,14 @@ class Extent(NamedTuple):
     magnitude: np.ndarray
     count: int  # type: ignore[assignment]
 
+    def lengths(self, size: int) -> tuple[Array, Array]:
+        """The plausible range of one lengthscale, or of one for each column."""
+        low, high = 1.5 * self.spacing, self.span
+        if len(high) > 1:
+            typical = math.sqrt(len(high)) * self.deviation
+            low, high = 0.3 * typical, 5 * typical
+        return (low.min(), high.max()) if size == 1 else (low, high)
+
 
 class Kernel(Pytree):
     """A covariance function with its parameters."""

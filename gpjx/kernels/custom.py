@@ -90,5 +90,12 @@ class Custom(Simple):
         return [] if "tau" in self._keywords else super()._amplitudes(free, at)
 
     def _plausible(self, extent: Extent) -> dict[str, tuple[Array, Array]]:
-        around = {k: (np.abs(v) / 5, np.abs(v) * 5) for k, v in self._keywords.items()}
-        return {**super()._plausible(extent), **around}
+        ranges = super()._plausible(extent)
+        for name, value in self._keywords.items():
+            low, high = np.abs(value) / 5, np.abs(value) * 5
+            if name != "tau" and np.shape(value) in ((), extent.span.shape):
+                # It may be a length, given in other units than the data's.
+                shortest, longest = extent.lengths(np.size(value))
+                low, high = np.minimum(low, longest / 5), np.maximum(high, shortest * 5)
+            ranges[name] = low, high
+        return ranges

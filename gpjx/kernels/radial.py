@@ -6,16 +6,18 @@ Reference: Rasmussen and Williams, Gaussian Processes for Machine Learning (2006
 import functools
 import math
 from dataclasses import KW_ONLY
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gpjx import inputs
 from gpjx.arrays import Array
 from gpjx.kernels.base import Extent, Simple
 from gpjx.kernels.markov import Block, integrators, monomial, shift
 from gpjx.kernels.splines import chain
+from gpjx.pytree import static
 from gpjx.small import Unrolled
 
 
@@ -25,7 +27,24 @@ class Radial(Simple):
     _: KW_ONLY
     lengthscale: Array = 1.0
 
+    _names: tuple[str, ...] = static(default=(), init=False)
+
     _tunable: ClassVar[tuple[str, ...]] = ("tau", "lengthscale")
+
+    def __post_init__(self) -> None:
+        if hasattr(self.lengthscale, "iloc") and self.lengthscale.index.inferred_type == "string":
+            self._set(_names=tuple(self.lengthscale.index))
+        super().__post_init__()
+
+    def _bound(self, schema: inputs.Schema) -> Self:
+        """Lengthscales that came with the names of columns go to those columns."""
+        bound, names = super()._bound(schema), [field.name for field in schema.fields]
+        own = [names[j] for j in bound.columns or range(len(names))]
+        if len(self._names) < 2 or None in own:
+            return bound
+        if set(own) != set(self._names):
+            raise ValueError(f"lengthscale is for {list(self._names)}, but the columns are {own}.")
+        return bound._replace(columns=tuple(map(names.index, self._names)))
 
     def _profile(self, r2: Array) -> Array:
         raise NotImplementedError
@@ -36,13 +55,10 @@ class Radial(Simple):
         return self._profile(sum(w * (a - b) ** 2 for a, b, w in zip(s, t, weights)))
 
     def _plausible(self, extent: Extent) -> dict[str, tuple[Array, Array]]:
-        low, high = 1.5 * extent.spacing, extent.span
-        if len(high) > 1:
-            typical = math.sqrt(len(high)) * extent.deviation
-            low, high = 0.3 * typical, 5 * typical
-        if np.size(self.lengthscale) == 1:
-            low, high = low.min(), high.max()
-        return {**super()._plausible(extent), "lengthscale": (low, high)}
+        return {
+            **super()._plausible(extent),
+            "lengthscale": extent.lengths(np.size(self.lengthscale)),
+        }
 
 
 class RBF(Radial):

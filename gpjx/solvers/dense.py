@@ -22,7 +22,7 @@ from gpjx.arrays import (
 from gpjx.distributions import square_root
 from gpjx.kernels import Kernel
 from gpjx.leastsquares import triangle
-from gpjx.solvers import quadrature
+from gpjx.solvers import derivatives, quadrature
 from gpjx.solvers.strips import Factor
 from gpjx.system import Query, Reduction, Rows, System
 
@@ -99,32 +99,9 @@ def score(system: System, reduction: Reduction, T: Array) -> tuple[Any, Array, R
 
 
 def _covariance(
-    system: System, terms: tuple[int, ...], *derivatives: tuple[int, ...]
+    system: System, terms: tuple[int, ...], *orders: tuple[int, ...]
 ) -> Callable[[Array, Array], Array]:
-    """The covariance function of some terms, differentiated in its first and second points."""
-    kernels = [system.process.terms[i] for i in terms]
-
-    def total(s: Array, t: Array) -> Array:
-        zero = jnp.zeros(jnp.broadcast_shapes(s.shape[1:], t.shape[1:]))
-        return sum((kernel._k(s, t) for kernel in kernels), zero)
-
-    def differentiate(
-        function: Callable[..., Array], side: int, column: int
-    ) -> Callable[..., Array]:
-        def derivative(*points: Array) -> Array:
-            def along(point: Array) -> Array:
-                return function(*points[:side], point, *points[side + 1 :])
-
-            direction = jnp.zeros_like(points[side]).at[column].set(1.0)
-            return jax.jvp(along, (points[side],), (direction,))[1]
-
-        return derivative
-
-    function: Callable[..., Array] = total
-    for side, orders in enumerate(derivatives):
-        for column in np.repeat(range(len(orders)), orders):
-            function = differentiate(function, side, column)
-    return function
+    return derivatives.covariance([system.process.terms[i] for i in terms], *orders)
 
 
 def _condition(system: System, reduction: Reduction, cross: Array) -> tuple[Array, Array]:

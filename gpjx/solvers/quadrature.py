@@ -6,7 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gpjx.arrays import Array, host, is_traced
+from gpjx.arrays import Array, host, is_traced, require
+
+UNSETTLED = (
+    "The integral did not settle: the range spans thousands of lengthscales, or the function "
+    "has jumps. Integrate over shorter ranges, or use a kernel with an O(n) form."
+)
 
 
 def rule(low: Array, high: Array) -> tuple[Array, Array]:
@@ -44,26 +49,23 @@ def covariances(
         inner = k(u[:, None], nodes.reshape(1, -1)) @ earlier + (k(u[:, None], v) * partial).sum(1)
         return total + 2 * weights @ inner, None
 
-    single = jax.lax.scan(add_single, jnp.zeros_like(x), panel_rule(*breaks, x))[0]
-    return single, jax.lax.scan(add_double, jnp.zeros(()), coarse)[0]
+    single = jax.lax.scan(jax.checkpoint(add_single), jnp.zeros_like(x), panel_rule(*breaks, x))[0]
+    return single, jax.lax.scan(jax.checkpoint(add_double), jnp.zeros(()), coarse)[0]
 
 
 def refine(estimate: Callable[[int], tuple[Array, Array, Array]]) -> Array:
     """Raise the number of panels until the integrals settle.
 
-    `estimate(panels)` gives a result, the integrals behind it and their natural size. Under a
-    trace there is one refinement, and the result is NaN if that was too few.
+    `estimate(panels)` gives a result, the integrals behind it and their natural size.
     """
-    coarse = host(estimate(32))[1]
-    for panels in (128, 512, 2048):
+
+    def beyond(coarse: Array, panels: int) -> Array:
         result, fine, size = host(estimate(panels))
         settled = (abs(fine - coarse) <= 1e-8 * size).all()
+        if panels == 2048:
+            return result * require(settled, lambda: UNSETTLED)
         if is_traced(settled):
-            return jnp.where(settled, result, jnp.nan)
-        if settled:
-            return result
-        coarse = fine
-    raise ValueError(
-        "The integral did not settle: the range spans thousands of lengthscales, or the function "
-        "has jumps. Integrate over shorter ranges, or use a kernel with an O(n) form."
-    )
+            return jax.lax.cond(settled, lambda: result, lambda: beyond(fine, 4 * panels))
+        return result if settled else beyond(fine, 4 * panels)
+
+    return beyond(host(estimate(32))[1], 128)
