@@ -329,3 +329,8 @@ def test_a_custom_function_without_a_gradient_is_named_as_the_cause():
         gpjx.GP(gk.Matern12(), solver="dense").fit(X, Y).log_marginal_likelihood,
         atol=1e-5,
     )
+
+
+def test_the_summary_names_what_the_data_do_not_determine():
+    summary = gpjx.GP().fit(np.c_[X, 0 * X], Y).summary()
+    assert "do not determine lengthscale[x[1]]:" in summary
