@@ -139,6 +139,13 @@ def pad(array: Array, length: int, fill: float | None = None) -> Array:
     )
 
 
+def aligned(shape: tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
+    """An empty array that starts at a multiple of 64 bytes, so that JAX need not copy it."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
 def is_sorted(keys: Array) -> Array:
     """Whether keys of shape (d, n) are one row that never falls."""
     return (keys[0, 1:] >= keys[0, :-1]).all() & (len(keys) == 1)

@@ -14,6 +14,7 @@ from jax.sharding import Mesh, PartitionSpec
 from gpjx import inputs
 from gpjx.arrays import (
     Array,
+    aligned,
     argsort,
     boundary,
     host,
@@ -178,7 +179,7 @@ def _integrate(
     # Threads fill one NumPy array, whose pages cost far less to touch than a fresh XLA buffer's.
     length = len(_whole_tiles(steps[:SLAB]))
     # Few heights of slab, as each compiles anew: one path, a tile's worth, or as many as fit.
-    few, out = max(TILE // length, 1), np.empty((count, n), dtype)
+    few, out = max(TILE // length, 1), aligned((count, n), dtype)
     rows = 1 if count == 1 else few if count <= 8 * few else few * (SLAB // max(length, TILE))
 
     def slabs(first: int) -> Iterator[tuple[int, Array]]:
@@ -212,8 +213,8 @@ def _float_type(dtype: Any) -> np.dtype:
     return np.dtype(dtype)
 
 
-def _times(t: Any) -> tuple[Array, Array, Array]:
-    """The times, the steps up to them, and their validity. Steps are taken before any cast."""
+def _times(t: Any) -> tuple[Array, Array]:
+    """The steps up to the times, and their validity. Steps are taken before any cast."""
     whole = isinstance(t, np.ndarray) and t.dtype == np.int64 and t.ndim == 1
     values = (
         t
@@ -224,10 +225,16 @@ def _times(t: Any) -> tuple[Array, Array, Array]:
     )
     if not len(values):
         raise ValueError("t must hold at least one time, but is empty.")
-    xp = namespace(values)
-    steps = xp.ediff1d(values, to_begin=values[:1])
+    if namespace(values) is jnp:
+        steps = jnp.ediff1d(values, to_begin=values[:1])
+    else:
+        steps = aligned(values.shape)
+        steps[0] = values[0]
+        np.subtract(values[1:], values[:-1], out=steps[1:])
+        if steps.min() >= 0 and values[-1] < np.inf:
+            return steps, 1.0
     rule = "t must be finite, not negative and increasing"
-    return values, steps, inputs.check((steps >= 0) & (steps < np.inf), values, rule, "")
+    return steps, inputs.check((steps >= 0) & (steps < np.inf), values, rule, "")
 
 
 def _in_precision(sample: Callable[..., Array], dtype: np.dtype, *arguments: Any) -> Array:
@@ -255,7 +262,7 @@ def _sample(
     )
 
     def sample(key: Array, t: Any, tau: Any) -> Array:
-        _, steps, valid = _times(t)
+        steps, valid = _times(t)
         tau = inputs.number(tau, "tau")
         if tau.ndim:
             raise ValueError(f"tau must be a single number, but has shape {tau.shape}.")
