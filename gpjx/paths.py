@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -182,21 +182,38 @@ def _integrate(
     few, out = max(TILE // length, 1), aligned((count, n), dtype)
     rows = 1 if count == 1 else few if count <= 8 * few else few * (SLAB // max(length, TILE))
 
-    def slabs(first: int) -> Iterator[tuple[int, Array]]:
-        state = np.zeros((order + 1, rows), dtype)
-        for start in range(0, n, length):
-            piece = pad(steps[start : start + length], length, 0.0)
-            state, values = _slab(key, state, piece, tau, first, start // TILE, exact, True)
-            yield start, values
+    def fill(corner: tuple[int, int]) -> Array:
+        first, start = corner
+        piece, part = steps[start : start + length], out[first : first + rows, start:][:, :length]
+        ends, values = _slab(
+            key, rest, pad(piece, length, 0.0), tau, first, start // TILE, exact, True
+        )
+        part[:] = np.asarray(values)[: len(part), : len(piece)]
+        return np.asarray(ends)
 
-    def fill(first: int) -> None:
-        # Looking one slab ahead, XLA makes the next while this one is copied.
-        for (start, values), _ in itertools.pairwise(itertools.chain(slabs(first), [(n, None)])):
-            part = out[first : first + rows, start : start + length]
-            part[:] = np.asarray(values)[: len(part), : part.shape[1]]
-
-    in_threads(fill, range(0, count, rows))
+    rest, starts = np.zeros((order + 1, rows), dtype), range(0, n, length)
+    ends = in_threads(fill, list(itertools.product(range(0, count, rows), starts)))
+    if n > length:
+        _join(out, steps, float(tau) * np.reshape(ends, (count, len(starts), -1)).T)
     return out
+
+
+def _join(out: np.ndarray, steps: np.ndarray, ends: np.ndarray) -> None:
+    """Turn slabs that each began at rest into whole paths. `ends` is (levels, slabs, paths)."""
+
+    def coasted(state: np.ndarray, k: int, time: Array) -> Array:
+        return sum(monomial(time, k - j) * state[j, :, None] for j in range(k + 1))
+
+    order, slabs = len(ends) - 1, [slice(at, at + SLAB) for at in range(0, len(steps), SLAB)]
+    for i, slab in enumerate(slabs[1:]):
+        span = steps[slab].sum(dtype=float)
+        ends[:, i + 1] += [coasted(ends[:, i], k, span)[:, 0] for k in range(order + 1)]
+
+    def shift(i: int) -> None:
+        time = steps[slabs[i]].cumsum(dtype=float) if order else 0.0
+        out[:, slabs[i]] += coasted(ends[:, i - 1], order, time)
+
+    in_threads(shift, range(1, len(slabs)))
 
 
 def wiener(key: Array, t: Array, count: int, order: int) -> Array:

@@ -131,3 +131,12 @@ def test_a_huge_step_costs_the_values_before_it_no_digits(sample, dtype):
     t = 1e-6 * np.arange(1, 15)
     near, far = (sample(KEY, np.append(t, last), 4, dtype=dtype)[:, :-1] for last in (2e-5, 1e12))
     assert (near == far).all()
+
+
+def test_a_path_made_in_slabs_is_the_one_made_whole(x64):
+    t = np.cumsum(np.random.default_rng(0).exponential(1e-6, 2 * paths.SLAB + 777))
+
+    def draw(key, t):
+        return paths.integrated_brownian(key, t, 2, tau=3.0)
+
+    assert_allclose(draw(KEY, t), jax.jit(draw)(KEY, t), atol=1e-12)
