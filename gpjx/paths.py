@@ -243,7 +243,7 @@ def _times(t: Any) -> tuple[Array, Array]:
     if not len(values):
         raise ValueError("t must hold at least one time, but is empty.")
     if namespace(values) is jnp:
-        steps = jnp.ediff1d(values, to_begin=values[:1])
+        steps: Array = jnp.ediff1d(values, to_begin=values[:1])
     else:
         steps = aligned(values.shape)
         steps[0] = values[0]

@@ -64,7 +64,7 @@ class Sweep:
         self.system, self.lower = system, lower
         self.dynamics = Dynamics(system.process, lower)
         self.size, self.width = self.dynamics.size, system.width + 1
-        unrolled = self.size <= 3 and self.width <= 4
+        unrolled = self.size <= 3 and self.width <= 10
         self.form: Any = Unrolled if unrolled else Packed
         self.schedule = SCHEDULES[system.schedule](
             len(system.rows.y), self.size, self.width, unrolled
