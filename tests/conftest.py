@@ -1,5 +1,6 @@
 import json
 import os
+import tempfile
 from pathlib import Path
 
 import jax
@@ -10,6 +11,15 @@ import pytest
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 REFERENCE = Path(__file__).parents[2] / "shared" / "data"
+
+
+def pytest_configure(config):
+    """Let the workers and their subprocesses share what any of them compiles in this run."""
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
+        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.15"
 
 
 def _reference(name):

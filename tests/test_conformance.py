@@ -115,14 +115,20 @@ ROUTES = {
     "sequential": {"schedule": "sequential"},
     "lanes": {"schedule": "lanes"},
 }
-every = pytest.mark.parametrize(
-    ("case", "route"),
-    [
-        pytest.param(case, ROUTES[route], id=f"{name}-{route}")
-        for name, case in CASES.items()
-        for route in (ROUTES if case.fast else ["dense"])
-    ],
-)
+
+
+def every(lanes=CASES):
+    return pytest.mark.parametrize(
+        ("case", "route"),
+        [
+            pytest.param(case, ROUTES[route], id=f"{name}-{route}")
+            for name, case in CASES.items()
+            for route in (ROUTES if case.fast else ["dense"])
+            if route != "lanes" or name in lanes
+        ],
+    )
+
+
 NEW = np.array([9.0, 0.2, 3.3, 3.3, 5.0])
 P = np.array([0.8, 1.3, 0.4])  # a, u and sigma
 
@@ -157,7 +163,7 @@ def answers(gp, x, y, w, new=NEW):
     return posterior.log_marginal_likelihood, prediction.mean, prediction.variance
 
 
-@every
+@every()
 def test_plain_calls_match_the_oracle_in_any_order_offset_and_scale(case, route):
     for seed in range(3):
         x, y, w = data(seed)
@@ -180,7 +186,8 @@ def test_plain_calls_match_the_oracle_in_any_order_offset_and_scale(case, route)
             assert_allclose(np.hstack(moved[1:]), wanted[1:], rtol=1e-7, atol=1e-8)
 
 
-@every
+# A schedule sees only the form of a step: these are unrolled, Joseph's and packed.
+@every(lanes=["IBM", "Matern52", "Matern32 * Seasonal"])
 def test_jit_vmap_and_grad_match_the_oracle(case, route, x64):
     def traced(p, x, y, w):
         def likelihood(p, x, y):

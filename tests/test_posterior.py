@@ -313,3 +313,11 @@ def test_a_dense_integral_refines_under_jit_too(x64):
 
     # Over whole periods only the constant of the Fourier series is left: e⁻¹ I₀(1).
     assert_allclose(jax.jit(variance)(2.0), 1e4 * np.i0(1) / np.e, rtol=1e-8)
+
+
+def test_components_and_derivatives_share_one_compilation(compilations):
+    posterior = gpjx.GP(gk.IntegratedBrownian() + gk.Matern12()).condition(X, Y)
+    whole, before = posterior.predict(NEW).mean, len(compilations)
+    assert_allclose(sum(posterior.predict(NEW, component=i).mean for i in (0, 1)), whole)
+    posterior.predict(NEW, component=0, derivative=1)
+    assert len(compilations) == before

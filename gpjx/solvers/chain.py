@@ -56,14 +56,15 @@ class Dynamics:
         gate = None if self.lower is None else (s >= self.lower).astype(float)
         return self.into @ self._gated(A, gate, False) @ self.back, self._covariance(Q, gate)
 
-    def readout(self, terms: tuple[int, ...], derivative: int) -> Unrolled:
-        """The row that reads a derivative (−1: the integral) of some terms from the state."""
+    def readout(self, wanted: Array) -> Unrolled:
+        """The row that reads Σ wanted[i, k] · (derivative k of term i), or the terms' integrals."""
         entries: list[Array] = []
         for term, block in self.blocks:
-            row = Unrolled.eye(block.drift.shape[0]).row(0 if derivative >= 0 else -1)
-            for _ in range(derivative):
-                row = row @ block.drift
-            entries += (row * float(term in terms)).rows[0]
+            row = Unrolled.eye(block.drift.shape[0]).row(0 if self.lower is None else -1)
+            total = row * 0.0
+            for weight in wanted[term]:
+                total, row = total + row * weight, row @ block.drift
+            entries += total.rows[0]
         return Unrolled([entries]) @ self.back
 
 

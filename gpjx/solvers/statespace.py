@@ -6,7 +6,6 @@ the backward pass filters each block again, so no temporary grows with n.
 Reference: Durbin and Koopman, Time Series Analysis by State Space Methods (2012), chapters 4, 7.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -250,14 +249,12 @@ def score(system: System, reduction: Reduction, T: Array) -> tuple[Any, Array, R
     return kernel, sigmas.sum(), jax.tree.map(jnp.add, rows, from_blocks)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
-def _project(
-    system: System, terms: tuple[int, ...], derivative: int, lower: Array, index: Array
-) -> tuple[Array, Array, Any]:
+@jax.jit
+def _project(system: System, wanted: Array, lower: Array, index: Array) -> tuple[Array, Array, Any]:
     """Means and variances at every row or, given a falling `index`, the chain over those rows."""
     sweep = Sweep(system, lower)
     reduction = sweep.forward()
-    h = sweep.form.convert(sweep.dynamics.readout(terms, derivative))
+    h = sweep.form.convert(sweep.dynamics.readout(wanted))
 
     def visit(smoother: Smoother, run: Callable[..., Any], _: Block, asked: Array) -> Any:
         G, C = smoother.covariance_map()
@@ -349,16 +346,19 @@ def project(system: System, _: Any, query: Query, joint: bool) -> tuple[Array, A
     leftmost = t if lower is None else lower
     if not is_traced(leftmost, system.origin) and (leftmost >= system.origin[0]).all():
         mirrored = []
+    # As data, the terms and the first few derivatives all share one compilation.
+    wanted = np.zeros((len(system.kernel.terms), max(derivative + 1, 3) if lower is None else 1))
+    wanted[list(query.terms), derivative] = 1.0
     if joint:
         xp = namespace(index)
         order = xp.argsort(-index)
         falling = pad(index[order], size_class(len(t)))
-        R, means, chain = _project(merged, query.terms, derivative, None, falling)
+        R, means, chain = _project(merged, wanted, None, falling)
         spread = Joint(
             chain, assign(xp.empty_like(order), order, xp.arange(len(t))), mirrored, query
         )
         return host(R), _pick(host(means), index), spread
-    R, means, variances = host(_project(merged, query.terms, derivative, lower, None))
+    R, means, variances = host(_project(merged, wanted, lower, None))
     variances = _pick(variances, index)
     for term in mirrored:
         variances = variances + term.mirror(t, t, derivative)
