@@ -48,7 +48,7 @@ class FitResult(Pytree):
     free: tuple[str, ...] = static()
     at_limit: tuple[str, ...] = static()
     _pinned: Array = None
-    """Which coordinates of θ are at a limit."""
+    """Which coordinates of θ are at a limit. Files of format 1 do not say."""
 
     def __repr__(self) -> str:
         return (
@@ -281,6 +281,9 @@ def _conclude(
         loud = [k for k in plan.amplitudes if beyond[search.slices[k]].any()]
         silent = bool(loud) and values["sigma"] < 1e-3 * search.spread
         limits = [k for k in limits if k not in loud] + ["sigma"] * bool(silent)
+    pinned = np.zeros(len(theta), bool)
+    for name in limits:
+        pinned[search.slices[name]] = (low | high)[search.slices[name]]
     converged, steps = bool(runs.converged[i]), len(runs.history[i]) - 1
     message = (
         f"{'converged' if converged else 'did not converge'} in {steps} step{'s' * (steps != 1)}"
@@ -299,8 +302,7 @@ def _conclude(
         bool(silent),
         tuple(plan.free),
         tuple(limits),
-        (low | high)
-        & np.repeat([k in limits for k in values], list(map(np.size, values.values()))),
+        pinned,
     )
     return Fitted(values, value, result)
 

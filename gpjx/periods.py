@@ -39,17 +39,16 @@ def _interpolated(
     grid, step = np.linspace(0, t[-1], int(np.clip(2 * t[-1] / spacing, 16, CELLS)), retstep=True)
     frequency, power = _spectrum(np.diff(np.interp(grid, t, y)), step)
     peaks = _peaks(frequency, power, low, min(high, 0.5 / spacing))
-    around = np.convolve(
-        power, np.ones(min(20 * round(2 * len(power) / len(grid)) + 1, len(power))), "same"
-    )[peaks]
+    widths = 20 * round(2 * len(power) / len(grid)) + 1
+    around = np.convolve(power, np.ones(min(widths, len(power))), "same")[peaks]
     for score in (power[peaks] / frequency[peaks] ** 2, power[peaks] / around):
         yield from 1 / frequency[peaks[np.argsort(-score)[:2]]]
 
 
-def _binned(t: np.ndarray, y: np.ndarray, low: float, high: float, asked: bool) -> Iterator[float]:
+def _binned(t: np.ndarray, y: np.ndarray, low: float, high: float) -> Iterator[float]:
     """From the points themselves, whose uneven times can reveal periods below their spacing.
 
-    Unless the band was `asked` for, a peak must stand out from noise and not be an alias.
+    In a wide band, a peak must stand out from noise, and not be the alias of a longer period.
     """
     step = max(0.25 / high, t[-1] / (CELLS - 1))
     cells, run = np.rint(t / step).astype(int), max(len(t) // 16, 2)
@@ -57,12 +56,12 @@ def _binned(t: np.ndarray, y: np.ndarray, low: float, high: float, asked: bool) 
     y = y - (np.diff(np.append(0.0, y.cumsum())[ends], axis=0) / np.diff(ends, axis=0))[0]
     frequency, power = _spectrum(np.bincount(cells, y), step)
     least = 0.0
-    if not asked:
-        window = _spectrum(np.bincount(cells), step)[1] / len(t) ** 2
+    if high > 3 * low:
+        window = _spectrum(np.bincount(cells), step)[1] / (len(t) * np.sinc(frequency * step)) ** 2
         lattice = frequency[(window > 0.9) & (frequency > 0.25 * len(t) / t[-1])]
         high = min([high, *lattice[:1] / 2])
         least = (y @ y) * min(math.log(1 + high * t[-1]) + 4, len(t) / 3)
-    peaks = _peaks(frequency, power, low, high)
+    peaks = _peaks(frequency, power, low, min(high, 0.25 / step))
     best = peaks[np.argsort(-power[peaks])[:2]]
     yield from 1 / frequency[best[power[best] > least]]
 
@@ -84,15 +83,14 @@ def likely(
     low, high = max(1 / longest, 1.25 / t[-1]), 1 / (shortest or spacing / 8)
     found = [*_interpolated(t, y, spacing, low, high)]
     found += [2 * period for period in found[:1]]
-    uneven = [*_binned(t, y, low, high, shortest > 0)]
+    uneven = [*_binned(t, y, low, high)]
     # Interpolation hides a period of a few spacings, and nothing that it then finds is real.
     found = uneven + found if uneven and uneven[0] < 4 * spacing else found + uneven
     if given:
-        found = [*_binned(t, y, 0.9 / given, 1.1 / given, True)][:1] + found
+        found = [*_binned(t, y, 0.9 / given, 1.1 / given)][:1] + found
     kept: list[float] = []
     for period in found:
-        if shortest <= period <= longest and all(
-            abs(t[-1] / period - t[-1] / p) > 0.3 for p in kept
-        ):
+        distinct = all(abs(t[-1] / period - t[-1] / other) > 0.3 for other in kept)
+        if distinct and shortest <= period <= longest:
             kept.append(period)
     return kept

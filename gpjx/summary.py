@@ -93,7 +93,7 @@ def _parameters(posterior: Any, notes: list[str]) -> Table:
             elif name not in errors:
                 table.append([*_row(label, value), "held", ""])
             elif name in result.at_limit and (
-                label == name or result._pinned is None or result._pinned[slices[name]][j]
+                label == name or (result._pinned is not None and result._pinned[slices[name]][j])
             ):
                 table.append([*_row(label, value), "-", ""])
                 limited.append(label)
@@ -103,7 +103,6 @@ def _parameters(posterior: Any, notes: list[str]) -> Table:
             else:
                 table.append([*_row(label, value), "-", ""])
                 vague.append(label)
-
     if integrated:
         gamma, weights = host((posterior.gamma, posterior.gamma_weights))
         order = np.argsort(gamma)
@@ -113,6 +112,7 @@ def _parameters(posterior: Any, notes: list[str]) -> Table:
             notes.append(
                 "The posterior of gamma reaches an end of its grid, and so depends on that end."
             )
+    limited = result.at_limit if result and result._pinned is None else limited
     if limited:
         notes.append(f"These ran to a limit of their range: {', '.join(limited)}.")
     if vague:

@@ -293,7 +293,9 @@ def waves(x, *periods):
     return sum(k * np.sin(2 * np.pi * x / period) for k, period in enumerate(periods, 1)) + noise
 
 
-@pytest.mark.parametrize("bounds", [None, {"0.period": (5, 10), "1.period": (20, 40)}])
+@pytest.mark.parametrize(
+    "bounds", [None, {"0.period": (5, 10), "1.period": (20, 40)}, {"period": (0.01, 1e3)}]
+)
 def test_each_periodic_term_finds_its_own_period(bounds):
     x = np.arange(120.0)
     kernel = gpjx.GP(gk.Periodic() + gk.Periodic()).fit(x, waves(x, 7, 30), bounds=bounds).kernel
@@ -334,3 +336,11 @@ def test_a_custom_function_without_a_gradient_is_named_as_the_cause():
 def test_the_summary_names_what_the_data_do_not_determine():
     summary = gpjx.GP().fit(np.c_[X, 0 * X], Y).summary()
     assert "do not determine lengthscale[x[1]]:" in summary
+
+
+@pytest.mark.parametrize("n", [40, 5000, 50_000])
+def test_no_start_is_an_alias_of_even_times(n):
+    x = np.arange(float(n))
+    found = gpjx.periods.likely(x, waves(x, 4.3), 1.0, [], (0.01, np.inf), None)
+    assert min(found) >= 2
+    assert_allclose(found[0], 4.3, rtol=4 / n)
