@@ -46,7 +46,9 @@ _compiled_log_likelihood = jax.jit(likelihood.log_likelihood, static_argnums=1)
 
 def _log_likelihood(system: System) -> Array:
     # Shards are padded where they lie. Under jit the size is fixed, so dense work needs none.
-    ready = system.schedule == "sharded" or (system.solver == "dense" and is_compiling())
+    ready = system.schedule == "sharded" or (
+        system.solver == "dense" and is_traced(system) and is_compiling()
+    )
     return _compiled_log_likelihood(system if ready else system.padded(), False)
 
 
