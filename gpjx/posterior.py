@@ -1,7 +1,6 @@
 """The posterior of the curve at given parameters, and every question asked of it."""
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, Self
@@ -141,9 +140,9 @@ class Posterior(Pytree):
         data, system = self._data, self._system
         rows, order = data.arranged(system.sigma, lambda _: system.solver)
         # The factor may be of other rows: collapsed, padded, or with ties in another order.
-        pairs = zip(jax.tree.leaves(rows), jax.tree.leaves(system.rows))
-        same = not is_traced(rows, system) and all(itertools.starmap(np.array_equal, pairs))
-        reduction = self._solved.reduction if same else None
+        reduction = None if is_traced(rows, system) else self._solved.reduction
+        if reduction and not all(map(np.array_equal, rows, system.rows)):
+            reduction = None
         residual, precision = host(
             _precision(system._replace(rows=rows, ties=Ties()).padded(), reduction)
         )

@@ -291,8 +291,8 @@ class Search:
             below, above = {"tau": (1e-6, ceiling), "sigma": (1e-9, 1e3), "period": (0.3, 1e3)}.get(
                 kind, (1e-3, 1e4)
             )
-            low, high = below * min(self.periods.get(name, [math.inf])), far * above
-            low = np.minimum(low, near * below)
+            shortest = min(self.periods.get(name, [math.inf]))
+            low, high = np.minimum(near, shortest) * below, far * above
             if plan.given and (name != "sigma" or plan.sigma_given) and not self.degenerate:
                 low, high = (
                     np.minimum(low, np.abs(values[name])),
