@@ -4,7 +4,6 @@ A file holds the data and the parameters, never a solver's working state, so tha
 are free to change.
 """
 
-import dataclasses
 import os
 import secrets
 import shutil
@@ -32,8 +31,45 @@ VERSION = 2
 KERNELS = {name: getattr(kernels, name) for name in kernels.__all__ if name[0].isupper()}
 
 
+# Each key of a file's record, and the attribute that it holds.
+KERNEL_KEYS = {
+    "tau": "tau",
+    "lengthscale": "lengthscale",
+    "alpha": "alpha",
+    "period": "period",
+    "quality": "quality",
+    "arguments": "arguments",
+    "columns": "columns",
+    "order": "order",
+    "harmonics": "harmonics",
+    "knots": "knots",
+    "dated": "_dated",
+    "names": "_names",
+}
+
+
+def _fit_record(result: FitResult) -> dict[str, Any]:
+    return {
+        "history": result.history,
+        "prior_curvature": result.prior_curvature,
+        "_pinned": result._pinned,
+        "converged": result.converged,
+        "steps": result.steps,
+        "message": result.message,
+        "noise_at_zero": result.noise_at_zero,
+        "free": result.free,
+        "at_limit": result.at_limit,
+    }
+
+
 def _schema_record(schema: inputs.Schema | None) -> Any:
-    return schema and dataclasses.asdict(schema)
+    if schema is None:
+        return None
+    fields = [
+        {"name": f.name, "kind": f.kind, "offset": f.offset, "levels": f.levels, "zone": f.zone}
+        for f in schema.fields
+    ]
+    return {"what": schema.what, "fields": fields}
 
 
 def _schema(record: Any) -> Any:
@@ -50,8 +86,10 @@ def _kernel_record(kernel: kernels.Kernel) -> dict[str, Any]:
         )
     if isinstance(kernel, Composite):
         return {"type": name, "parts": list(map(_kernel_record, kernel.parts))}
-    fields = {k: v for k, v in vars(kernel).items() if k not in ("function", "_origin")}
-    return {"type": name, **{k.lstrip("_"): v for k, v in fields.items()}}
+    written = {
+        key: attribute for key, attribute in KERNEL_KEYS.items() if hasattr(kernel, attribute)
+    }
+    return {"type": name, **{key: getattr(kernel, attribute) for key, attribute in written.items()}}
 
 
 def _kernel(record: dict[str, Any], functions: Iterator[Callable[..., Any]]) -> kernels.Kernel:
@@ -96,7 +134,16 @@ def _record(posterior: Any) -> dict[str, Any]:
     posterior = host(posterior)
     if isinstance(posterior, LinearPosterior):
         design, t = posterior._design, posterior.coefficients
-        fields = {**vars(design), "schema": _schema_record(design.schema)}
+        fields = {
+            "triangle": design.triangle,
+            "level": design.level,
+            "count": design.count,
+            "missing": design.missing,
+            "log_weights": design.log_weights,
+            "intercept": design.intercept,
+            "schema": _schema_record(design.schema),
+            "name": design.name,
+        }
         return {
             "kind": "linear",
             "design": fields,
@@ -113,13 +160,19 @@ def _record(posterior: Any) -> dict[str, Any]:
         "mean": "function" if callable(data.mean) else data.mean,
         "trend": list(DEGREES)[system.degree + 1],
         "solver": system.solver,
-        "rows": data.rows._asdict(),
+        "rows": {
+            "x": data.rows.x,
+            "y": data.rows.y,
+            "weights": data.rows.weights,
+            "variances": data.rows.variances,
+            "covariates": data.rows.covariates,
+        },
         "x": _schema_record(data.schema),
         "covariates": _schema_record(data.covariate_schema),
         "name": data.name,
         "index": data.index.records(),
         "log_marginal_likelihood": posterior.log_marginal_likelihood,
-        "fit_result": posterior.fit_result and vars(posterior.fit_result),
+        "fit_result": posterior.fit_result and _fit_record(posterior.fit_result),
         "fingerprint": _fingerprint(posterior),
     }
     if isinstance(posterior, MarginalPosterior):
@@ -127,7 +180,12 @@ def _record(posterior: Any) -> dict[str, Any]:
             kind="marginal",
             gamma=posterior.gamma,
             weights=posterior.gamma_weights,
-            grid=vars(posterior._grid),
+            grid={
+                "scales": posterior._grid.scales,
+                "nodes": posterior._grid.nodes,
+                "node_scales": posterior._grid.node_scales,
+                "node_weights": posterior._grid.node_weights,
+            },
         )
     return record
 

@@ -9,6 +9,7 @@ import numpy as np
 import oracle
 import pandas as pd
 import pytest
+from formats import write
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpjx
@@ -72,6 +73,14 @@ def test_every_format_still_opens(version):
     assert_allclose(answers(saved), answers(fresh), rtol=1e-4)
     assert saved[0].summary().splitlines()[:3] == fresh[0].summary().splitlines()[:3]
     assert saved[1].predict().to_frame().index.equals(pd.RangeIndex(20))
+
+
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_a_released_file_gives_the_answers_of_its_release(release):
+    saved = write.load(FORMATS / f"release-{release}.npz")
+    assert_allclose(write.answers(saved), np.load(FORMATS / f"answers-{release}.npy"), rtol=1e-8)
+    with pytest.raises(ValueError, match="Series 0 failed"):
+        saved[-1].predict()
 
 
 def test_functions_are_supplied_again(tmp_path):
