@@ -1,0 +1,1 @@
+"""Linear algebra and quadrature, with no knowledge of kernels or data."""
