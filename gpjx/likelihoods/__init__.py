@@ -1,0 +1,1 @@
+"""How y scatters about the curve."""

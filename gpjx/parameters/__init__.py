@@ -1,0 +1,1 @@
+"""How a kernel or a likelihood declares its parameters, so that a fit need know nothing else."""
