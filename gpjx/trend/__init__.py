@@ -1,0 +1,1 @@
+"""The columns whose coefficients have a flat prior, shared by the GP and linear regression."""
