@@ -1,23 +1,30 @@
-"""Exact Gaussian-process regression on JAX.
+"""Exact Gaussian-process regression on JAX: from noisy data to a curve with honest uncertainty.
 
-posterior = gpjx.GP().fit(x, y)
-lower, upper = posterior.predict(x_new).interval(0.95)
+Example:
+    posterior = gpjx.GP().fit(x, y)
+    lower, upper = posterior.predict(x_new).interval(0.95)
+
+Start with `help(gpjx.GP)` and `help(gpjx.Posterior)`. Kernels are in `gpjx.kernels`, and Brownian
+paths in `gpjx.paths`.
 """
 
 import importlib
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from gpjx import datasets, kernels, paths
-from gpjx.distributions import MultivariateNormal, MultivariateT, Normal, StudentT
-from gpjx.fitting import ConvergenceWarning, FitResult
+from gpjx.distributions.families import Normal, StudentT
+from gpjx.distributions.multivariate import Multivariate, MultivariateNormal, MultivariateT
+from gpjx.distributions.pointwise import Pointwise
+from gpjx.fitting.result import ConvergenceWarning, FitResult
 from gpjx.gp import GP
-from gpjx.linear import LinearPosterior, linear_regression
-from gpjx.marginal import MarginalPosterior
 from gpjx.plotting import plot
-from gpjx.posterior import Posterior
+from gpjx.posterior.linear import LinearPosterior, linear_regression
+from gpjx.posterior.marginal import MarginalPosterior
+from gpjx.posterior.posterior import Posterior
 from gpjx.storage import load, save
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "GP",
@@ -25,9 +32,11 @@ __all__ = [
     "FitResult",
     "LinearPosterior",
     "MarginalPosterior",
+    "Multivariate",
     "MultivariateNormal",
     "MultivariateT",
     "Normal",
+    "Pointwise",
     "Posterior",
     "StudentT",
     "datasets",
@@ -39,8 +48,11 @@ __all__ = [
     "save",
 ]
 
+if TYPE_CHECKING:  # A type checker that saw `__getattr__` would accept any name.
+    from gpjx import sklearn as sklearn
+else:
 
-def __getattr__(name: str) -> Any:
-    if name == "sklearn":  # Slow to import, and optional.
-        return importlib.import_module("gpjx.sklearn")
-    raise AttributeError(f"module 'gpjx' has no attribute {name!r}")
+    def __getattr__(name: str) -> ModuleType:
+        if name == "sklearn":  # Slow to import, and optional.
+            return importlib.import_module("gpjx.sklearn")
+        raise AttributeError(f"module 'gpjx' has no attribute {name!r}")

@@ -4,7 +4,8 @@ import argparse
 from pathlib import Path
 
 import gpjx
-from gpjx.optional import need
+from gpjx.core.optional import need
+from gpjx.plotting.choose import FIGURE_INCHES
 
 
 def main() -> None:
@@ -17,7 +18,7 @@ def main() -> None:
     lower, upper = posterior.predict(1975).interval(0.95)
     print(f"\nThe 95% interval for the curve in 1975 is {lower[0]:.0f} to {upper[0]:.0f}.")
     try:
-        figure = need("matplotlib.figure", "plot").Figure((8, 4.2), layout="constrained")
+        figure = need("matplotlib.figure", "plot").Figure(FIGURE_INCHES, layout="constrained")
     except ImportError as error:
         print(f"No plot was saved. {error}")
         return

@@ -8,6 +8,7 @@ from scipy import optimize, signal
 
 import gpjx
 from gpjx import kernels as gk
+from gpjx.fitting.periodograms import likely_periods
 
 X, Y = oracle.sine(60)
 
@@ -341,6 +342,6 @@ def test_the_summary_names_what_the_data_do_not_determine():
 @pytest.mark.parametrize("n", [40, 5000, 50_000])
 def test_no_start_is_an_alias_of_even_times(n):
     x = np.arange(float(n))
-    found = gpjx.periods.likely(x, waves(x, 4.3), 1.0, [], (0.01, np.inf), None)
+    found = likely_periods(x, waves(x, 4.3), 1.0, [], (0.01, np.inf), None)
     assert min(found) >= 2
     assert_allclose(found[0], 4.3, rtol=4 / n)

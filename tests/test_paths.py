@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose
 import gpjx
 from gpjx import kernels as gk
 from gpjx import paths
+from gpjx.distributions.deviates import fast_normal
+from gpjx.paths.slabs import SLAB
 
 KEY = jax.random.key(0)
 T = np.array([0.0, 0.1, 0.7, 0.7, 2.0, 3.5])
@@ -119,7 +121,7 @@ def test_bad_input(call, message):
 
 
 def test_deviates_are_box_muller_to_rounding(x64):
-    z = np.asarray(paths.deviates(KEY, 4096)).reshape(2, -1)
+    z = np.asarray(fast_normal(KEY, 4096)).reshape(2, -1)
     u, v = np.asarray(jax.random.uniform(KEY, (2, 2048)))
     exact = np.sqrt(-2 * np.log1p(-u)) * np.exp(2j * np.pi * v)
     assert_allclose(z, [exact.real, exact.imag], rtol=0, atol=1e-14)
@@ -134,7 +136,7 @@ def test_a_huge_step_costs_the_values_before_it_no_digits(sample, dtype):
 
 
 def test_a_path_made_in_slabs_is_the_one_made_whole(x64):
-    t = np.cumsum(np.random.default_rng(0).exponential(1e-6, 2 * paths.SLAB + 777))
+    t = np.cumsum(np.random.default_rng(0).exponential(1e-6, 2 * SLAB + 777))
 
     def draw(key, t):
         return paths.integrated_brownian(key, t, 2, tau=3.0)

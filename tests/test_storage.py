@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gpjx
 from gpjx import kernels as gk
-from gpjx import records
+from gpjx.core import archive
 
 X, Y = oracle.sine(20)
 FORMATS = Path(__file__).parent / "formats"
@@ -113,7 +113,7 @@ def test_files_that_are_not_ours_or_not_whole(tmp_path):
         path.write_bytes(content)
         with pytest.raises(ValueError, match="not a whole gpjx file"):
             gpjx.load(path)
-    path.write_bytes(records.dumps({"format": "gpjx", "version": 99}))
+    path.write_bytes(archive.dumps({"format": "gpjx", "version": 99}))
     with pytest.raises(ValueError, match="newer format version 99"):
         gpjx.load(path)
 

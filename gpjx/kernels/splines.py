@@ -1,163 +1,142 @@
-"""The Brownian family and the polynomials, whose posterior means are splines."""
+"""Brownian motion and its integrals, whose posterior means are smoothing splines.
+
+Reference: Wahba, Journal of the Royal Statistical Society B 40 (1978).
+"""
 
 import dataclasses
-import math
-from collections.abc import Callable
+from collections.abc import Collection
 from dataclasses import KW_ONLY
 from typing import Self
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 
-from gpjx import inputs
-from gpjx.arrays import Array, is_traced, namespace
-from gpjx.kernels.base import Extent, Kernel, Simple
-from gpjx.kernels.markov import Block, integrators, monomial, shift
-from gpjx.pytree import static
-from gpjx.small import Unrolled
-
-
-def _integrated(s: Array, t: Array, order: int) -> Array:
-    """The covariance of Brownian motion integrated `order` times, as a sum of positive terms."""
-    # Unlike minimum(), where() differentiates from one side on the diagonal, which is right.
-    where = namespace(s, t).where
-    low, gap = where(s < t, s, t), where(s < t, t - s, s - t)
-    total = 0.0
-    for j in range(order + 1):
-        power = 2 * order + 1 - j
-        total += math.comb(order, j) / (power * math.factorial(order) ** 2) * gap**j * low**power
-    return total
+from gpjx.core.checks import require_each, whole_number
+from gpjx.core.pytree import replace, set_fields, static
+from gpjx.core.types import Array, Numbers, Scalar, Validity
+from gpjx.kernels.functions import from_zero
+from gpjx.kernels.markov import Block, Transition, chain_depths, chain_drift, chain_shift
+from gpjx.kernels.simple import Simple
+from gpjx.kernels.wiener import WienerForm, unit_time_covariance, wiener_covariance
+from gpjx.linalg.unrolled import Unrolled
+from gpjx.parameters.extent import Extent, Range
+from gpjx.trend.monomials import Monomial
 
 
-def _from_zero(s: Array, t: Array, order: int) -> Array:
-    s, t = 1.0 * jnp.asarray(s), 1.0 * jnp.asarray(t)
-    return jnp.where((s >= 0) & (t >= 0), _integrated(s, t, order), jnp.nan)
-
-
-@jax.jit
-def brownian(s: Array, t: Array) -> Array:
-    """min(s, t), the covariance of Brownian motion. It is NaN for negative times."""
-    return _from_zero(s, t, 0)
-
-
-@jax.jit
-def brownian_plus_constant(s: Array, t: Array, tau: Array, C: Array) -> Array:
-    """C + τ² min(s, t): Brownian motion from a start with variance C."""
-    return C + tau**2 * brownian(s, t)
-
-
-@jax.jit
-def integrated_brownian(s: Array, t: Array) -> Array:
-    """hi·lo²/2 − lo³/6, with lo = min(s, t) and hi = max(s, t). It is NaN for negative times."""
-    return _from_zero(s, t, 1)
-
-
-@jax.jit
-def integrated_brownian_plus_linear(s: Array, t: Array, tau: Array, C: Array) -> Array:
-    """C (1 + st) + τ² (hi·lo²/2 − lo³/6): the same about a line with coefficients of variance C."""
-    return C * (1.0 + 1.0 * jnp.asarray(s) * jnp.asarray(t)) + tau**2 * integrated_brownian(s, t)
-
-
-def chain(order: int, integral: bool = False) -> list[int]:
-    """The powers of the states f, f′, … and, on request, ∫ f."""
-    return [*range(order, -1, -1), *[order + 1] * integral]
-
-
-def noise_weight(a: int, b: int) -> float:
-    """The covariance of the a-fold and b-fold integrals of Brownian motion at time 1."""
-    return 1 / (math.factorial(a) * math.factorial(b) * (a + b + 1))
+def line_to_interpolant(extent: Extent, order: int) -> Range:
+    """τ/σ for a smoothing bandwidth from the whole span down to half a spacing."""
+    smoothest = (extent.rows * extent.span[0] ** (2 * order + 1)) ** -0.5
+    roughest = 3.0 * extent.spacing[0] ** -(order + 0.5)
+    return Range(smoothest, roughest).times(2.0**order)
 
 
 class Wiener(Simple):
-    """Brownian motion integrated `_degree` times.
+    """Brownian motion integrated `null_degree` times.
 
-    It starts at 0. Once anchored it starts at `_origin`, and runs leftwards from there as an
-    independent mirror image.
+    It starts at 0. Once `anchored` it starts at that origin instead, and runs leftwards from
+    there as an independent mirror image.
     """
 
-    _origin: Array = dataclasses.field(default=None, init=False)
+    _origin: Array | None = dataclasses.field(default=None, init=False)
 
-    _is_stationary = False
-    _one_column = True
-
-    @property
-    def _smoothness(self) -> float:
-        return self._degree
+    reads_one_column = True
 
     @property
-    def _states(self) -> float:
-        return self._degree + 1
+    def is_stationary(self) -> bool:
+        return False
 
-    def _unit(self, s: Array, t: Array) -> Array:
+    @property
+    def smoothness(self) -> float:
+        return self.null_degree
+
+    @property
+    def shift_degree(self) -> float:
+        return self.null_degree
+
+    @property
+    def states(self) -> float:
+        return self.null_degree + 1
+
+    def plausible(self, key: str, extent: Extent) -> Range:
+        return line_to_interpolant(extent, self.null_degree)
+
+    def unit_covariance(self, s: Array, t: Array) -> Array:
         if self._origin is None:
-            return _from_zero(s[0], t[0], self._degree)
-        s, t = s[0] - self._origin, t[0] - self._origin
-        side = jnp.where(s < 0, -1.0, 1.0)
-        return jnp.where(side * t >= 0, _integrated(side * s, side * t, self._degree), 0.0)
+            return from_zero(s[0], t[0], self.null_degree)
+        first = s[0] - self._origin
+        second = t[0] - self._origin
+        side = jnp.where(first < 0, -1.0, 1.0)
+        on_that_side = wiener_covariance(side * first, side * second, self.null_degree)
+        return jnp.where(side * second >= 0, on_that_side, 0.0)
 
-    def distance(self, t: Array) -> Array:
-        """How far t is to the left of the origin."""
-        return namespace(self, t).maximum(self._origin - t, 0.0)
-
-    def mirror(self, s: Array, t: Array, derivative: int) -> Array:
-        """The covariance of a derivative (−1: the integral) of the part left of the origin."""
-        return self.tau**2 * _integrated(
-            self.distance(s), self.distance(t), self._degree - derivative
-        )
-
-    def _blocks(self, integral: bool = False) -> list[Block]:
-        powers = chain(self._degree, integral)
-        start = 0.0 if self._origin is None else self._origin
-
-        def step(s: Array, t: Array) -> tuple[Unrolled, Unrolled]:
-            length = jnp.where(t < start, start, t) - jnp.where(s < start, start, s)
-
-            def entry(i: int, j: int) -> Array:
-                a, b = powers[i], powers[j]
-                return self.tau**2 * noise_weight(a, b) * length ** (a + b + 1)
-
-            return shift(powers, length), Unrolled.of_symmetric(len(powers), entry)
-
-        return [Block(lambda t: step(start, t)[1], step, integrators(powers))]
-
-    def _anchored(self, origin: Array, degree: int) -> Kernel:
-        return self._replace(_origin=self._own(origin)[0]) if degree >= self._degree else self
-
-    def _breaks(self) -> list[Array]:
+    def kinks(self) -> list[Array]:
         return [] if self._origin is None else [self._origin[None]]
 
-    def _check_points(self, x: Array) -> Array:
+    def blocks(self, integral: bool = False) -> list[Block]:
+        """The process right of its start. The solver adds the mirror image."""
+        depths = chain_depths(self.null_degree, integral)
+        start = 0.0 if self._origin is None else self._origin
+
+        def step(s: Scalar, t: Scalar) -> Transition:
+            length = jnp.where(t < start, start, t) - jnp.where(s < start, start, s)
+
+            def entry(i: int, j: int) -> Numbers:
+                weight = unit_time_covariance(depths[i], depths[j])
+                return self.tau**2 * weight * length ** (depths[i] + depths[j] + 1)
+
+            Q = Unrolled.of_symmetric(len(depths), entry)
+            return Transition(chain_shift(depths, length), Q)
+
+        block = Block(
+            initial=lambda t: step(start, t).Q,
+            step=step,
+            drift=chain_drift(depths),
+            holds_curvature=self.null_degree == 2,
+        )
+        return [block]
+
+    def anchored(self, origin: Array, trend: Collection[Monomial]) -> Self:
+        if all(monomial in trend for monomial in self.null_space()):
+            return replace(self, _origin=origin[self.column])
+        return self
+
+    def as_wiener(self) -> WienerForm:
+        return WienerForm(self.tau, self.null_degree, self.column, self._origin)
+
+    def check_points(self, x: Array) -> Validity:
         if self._origin is not None:
             return 1.0
-        x = self._own(x)[0]
+        t = x[self.column]
         rule = f"{type(self).__name__} starts at 0 here, so x must not be negative"
         remedy = 'Shift x. In a GP with trend="auto", a sum of such terms takes any x.'
-        return inputs.check(x >= 0, x, rule, remedy)
-
-    def _plausible(self, extent: Extent) -> dict[str, tuple[Array, Array]]:
-        return {"tau": _from_line_to_interpolant(extent, self._degree)}
-
-
-def _from_line_to_interpolant(extent: Extent, order: int) -> tuple[float, float]:
-    """τ/σ for a smoothing bandwidth from the whole span down to half a spacing."""
-    smooth = (extent.count * extent.span[0] ** (2 * order + 1)) ** -0.5 * 2.0**order
-    return smooth, extent.spacing[0] ** -(order + 0.5) * 3.0 * 2.0**order
+        return require_each(t >= 0, t, rule, remedy)
 
 
 class Brownian(Wiener):
-    """Brownian motion: τ² min(s, t). The posterior mean is piecewise linear."""
+    """Brownian motion, τ² min(s, t). The posterior mean is a broken line. It is O(n).
+
+    Args:
+        tau: The standard deviation of the change over one unit of x.
+        columns: The one input that it reads, by name or position.
+
+    Example:
+        gpjx.GP(Brownian()).fit(year, flow)  # The local level model.
+    """
 
     @property
-    def _degree(self) -> int:
+    def null_degree(self) -> int:
         return 0
 
 
 class IntegratedBrownian(Wiener):
-    """Brownian motion integrated `order` times.
+    """Brownian motion integrated once or twice: the default for one column. It is O(n).
 
-    The posterior mean is the cubic smoothing spline for `order=1`, and the quintic for
-    `order=2` (Wahba, 1978).
+    Args:
+        tau: The standard deviation of the change in derivative `order` over one unit of x.
+        order: 1 makes the posterior mean the cubic smoothing spline, and 2 the quintic.
+        columns: The one input that it reads, by name or position.
+
+    Example:
+        gpjx.GP(IntegratedBrownian()).fit(x, y)
     """
 
     _: KW_ONLY
@@ -165,127 +144,17 @@ class IntegratedBrownian(Wiener):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if inputs.whole_number(self.order, "order", 1) > 2:
-            raise ValueError(f"order must be 1 or 2, but is {self.order}.")
-        self._set(order=int(self.order))
+        order = whole_number(self.order, "order", 1)
+        if order > 2:
+            raise ValueError(f"order must be 1 or 2, but is {order}.")
+        set_fields(self, order=order)
 
     @property
-    def _degree(self) -> int:
+    def null_degree(self) -> int:
         return self.order
 
+    def outline(self) -> str:
+        return "IntegratedBrownian" if self.order == 1 else "IntegratedBrownian(order=2)"
 
-class ReLU(Simple):
-    """τ² Σ_j (s − κ_j)₊ (t − κ_j)₊: a broken line with an N(0, τ²) change of slope at each knot.
-
-    At a knot, the derivative is the slope to its right.
-    """
-
-    _: KW_ONLY
-    knots: Array
-    _dated: bool = static(default=False, init=False)
-
-    _is_stationary = False
-    _one_column = True
-    _degree = 1
-    _smoothness = 1
-    _states = 2
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        columns = inputs.read(self.knots, "knots")
-        if len(columns) > 1 or not columns[0].values.size or columns[0].kind == inputs.CATEGORY:
-            raise ValueError("knots must be a list of at least one number or date.")
-        field = inputs.Field(kind=columns[0].kind)
-        knots = field.encode(columns[0], "knots", ...)[0].copy()
-        if not is_traced(knots):
-            inputs.check(np.isfinite(knots), knots, "knots must be finite", "")
-            inputs.check(np.diff(knots) > 0, knots[1:], "knots must increase", "Use np.unique.")
-        self._set(knots=knots, _dated=field.kind in (inputs.DATE, inputs.INSTANT))
-
-    def _bound(self, schema: inputs.Schema) -> Self:
-        bound = super()._bound(schema)
-        field = schema.fields[bound.columns[0] if bound.columns else 0]
-        if self._dated != (field.kind in (inputs.DATE, inputs.INSTANT)):
-            raise TypeError(f"knots must be of the same kind as x, which holds {field.kind}.")
-        return bound._replace(knots=self.knots - field.offset)
-
-    def _unit(self, s: Array, t: Array) -> Array:
-        a, b = (
-            jnp.where(x[0, ..., None] >= self.knots, x[0, ..., None] - self.knots, 0.0)
-            for x in (s, t)
-        )
-        return jnp.einsum("...k,...k->...", a, b)
-
-    def _blocks(self, integral: bool = False) -> list[Block]:
-        powers = chain(1, integral)
-
-        def noise(s: Array, t: Array) -> Unrolled:
-            # Each knot adds to the one step (s, t] that holds it.
-            steps = jnp.searchsorted(t, self.knots)
-            inside = (self.knots > s[0]) & (steps < len(t))
-            past = jnp.where(inside, t[jnp.minimum(steps, len(t) - 1)] - self.knots, 0.0)
-
-            def entry(i: int, j: int) -> Array:
-                each = self.tau**2 * inside * monomial(past, powers[i]) * monomial(past, powers[j])
-                return jnp.zeros_like(t).at[steps].add(each, mode="drop")
-
-            return Unrolled.of_symmetric(len(powers), entry)
-
-        def initial(t: Array) -> Unrolled:
-            return jax.tree.map(jnp.squeeze, noise(jnp.array([-jnp.inf]), t[None]))
-
-        return [
-            Block(initial, lambda s, t: (shift(powers, t - s), noise(s, t)), integrators(powers))
-        ]
-
-    def _breaks(self) -> list[Array]:
-        return [self.knots]
-
-    def _plausible(self, extent: Extent) -> dict[str, tuple[Array, Array]]:
-        low, high = _from_line_to_interpolant(extent, 1)
-        root_spacing = np.sqrt(extent.span[0] / len(self.knots))
-        return {"tau": (low * root_spacing, high * root_spacing)}
-
-
-def _rigid(degree: int, integral: bool, state: Callable[[Array], list[Array]]) -> Block:
-    """A polynomial whose state at t is one standard normal times `state(t)`."""
-    powers = chain(degree, integral)
-    no_noise = Unrolled.of_symmetric(len(powers), lambda i, j: 0.0)
-
-    def initial(t: Array) -> Unrolled:
-        row = Unrolled([state(t) + [0.0] * integral])
-        return row.T @ row
-
-    return Block(initial, lambda s, t: (shift(powers, t - s), no_noise), integrators(powers))
-
-
-class Constant(Simple):
-    """τ²: a constant with a N(0, τ²) prior."""
-
-    _states = 1
-
-    def _unit(self, s: Array, t: Array) -> Array:
-        return jnp.ones(jnp.broadcast_shapes(s.shape[1:], t.shape[1:]))
-
-    def _stationary_blocks(self) -> list[Block]:
-        return self._blocks()
-
-    def _blocks(self, integral: bool = False) -> list[Block]:
-        return [_rigid(0, integral, lambda t: [self.tau])]
-
-
-class Linear(Simple):
-    """τ² s·t: a line through the origin, with a N(0, τ²) prior on each slope."""
-
-    _is_stationary = False
-    _states = 2
-
-    def _unit(self, s: Array, t: Array) -> Array:
-        return sum(a * b for a, b in zip(s, t))
-
-    def _blocks(self, integral: bool = False) -> list[Block]:
-        return [_rigid(1, integral, lambda t: [self.tau * t, self.tau])]
-
-    def _plausible(self, extent: Extent) -> dict[str, tuple[Array, Array]]:
-        size = np.linalg.norm(extent.magnitude)
-        return {"tau": (0.5 / size, 20.0 / size)}
+    def saved_fields(self) -> dict[str, object]:
+        return {**super().saved_fields(), "order": self.order}

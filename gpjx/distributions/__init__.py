@@ -1,0 +1,1 @@
+"""The distributions that results come as."""

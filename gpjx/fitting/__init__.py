@@ -1,0 +1,1 @@
+"""Maximise the marginal likelihood, or integrate over it. Start reading at `fit.py`."""

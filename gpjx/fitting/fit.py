@@ -1,0 +1,54 @@
+"""One fit, from checked data to the parameters at the maximum.
+
+plan (what may move) → build (the system) → search (the ranges) → maximise (starts and climbs)
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpjx.core.arrays import is_traced
+from gpjx.fitting.maximise import maximise
+from gpjx.fitting.plan import Options, Plan, make_plan
+from gpjx.fitting.progress import progress_bar
+from gpjx.fitting.result import Optimum
+from gpjx.fitting.search import Search, prepare
+from gpjx.likelihoods.gaussian import SIGMA
+from gpjx.model.build import Problem, build, likelihood_of
+from gpjx.model.data import Data
+from gpjx.model.specification import Specification, kernel_of
+
+
+class Fit(NamedTuple):
+    """A problem at the parameters from which the search began, and where the search ended."""
+
+    problem: Problem
+    optimum: Optimum
+
+
+def plan_for(model: Specification, data: Data, options: Options) -> Plan:
+    """The plan. It is the same for all data that have as many columns, and agree on `yerr`."""
+    if is_traced(model, data):
+        raise TypeError(
+            "fit cannot be traced. Under jit, use log_marginal_likelihood and condition."
+        )
+    kernel = kernel_of(model, data.columns)
+    return make_plan(kernel, likelihood_of(model, data), data.rows.variances is not None, options)
+
+
+def set_up(model: Specification, data: Data, plan: Plan) -> tuple[Problem, Search]:
+    likelihood = likelihood_of(model, data)
+    if SIGMA in plan.free and likelihood.sigma == 0:  # The rows are arranged for a positive σ.
+        likelihood = likelihood.with_values({SIGMA: np.ones(())})
+    problem = build(model, data, likelihood)
+    return problem, prepare(problem.system, plan)
+
+
+def fit(model: Specification, data: Data, options: Options, progress: bool | None) -> Fit:
+    """See `GP.fit`."""
+    problem, search = set_up(model, data, plan_for(model, data, options))
+    with progress_bar(progress, "steps") as advance:
+        (outcome,) = maximise([search], advance, warms_up=True)
+    if isinstance(outcome, str):
+        raise ValueError(outcome)
+    return Fit(problem, outcome)

@@ -1,0 +1,1 @@
+"""Summaries and checks, made from plain records and never from a posterior."""
