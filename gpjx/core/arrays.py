@@ -19,6 +19,8 @@ from gpjx.core.types import Array, Flags, Numbers
 
 T = TypeVar("T")
 
+HOST_TYPES = (np.ndarray, float)
+"""Most leaves are of these, and it is several times quicker to test for them than for JAX's."""
 ALIGNMENT = 64
 """JAX takes a NumPy array without a copy only if it starts at a multiple of this many bytes."""
 
@@ -35,15 +37,20 @@ def is_compiling() -> bool:
 
 def namespace(*trees: object) -> ModuleType:
     """`jax.numpy` if any leaf is a JAX array or a tracer, and otherwise `numpy`."""
-    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
+    for leaf in jax.tree_util.tree_leaves(trees):
+        if not isinstance(leaf, HOST_TYPES) and isinstance(leaf, jax.Array):
+            return jnp
+    return np
 
 
 def host(tree: T) -> T:
     """The tree with its concrete JAX arrays as NumPy arrays. Tracers stay as they are."""
-    return jax.tree.map(_fetch, tree)
+    return tree if namespace(tree) is np else jax.tree.map(_fetch, tree)
 
 
 def _fetch(leaf: object) -> object:
+    if isinstance(leaf, HOST_TYPES):
+        return leaf
     is_concrete = isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer)
     return np.asarray(leaf) if is_concrete else leaf
 
@@ -65,7 +72,7 @@ def stack_columns(columns: Sequence[Array], length: int) -> Array:
     """Columns of that length as the rows of one array, the layout used throughout: (d, n)."""
     if not columns:
         return np.zeros((0, length))
-    return namespace(columns).stack(columns)
+    return np.array(columns) if namespace(columns) is np else jnp.stack(columns)
 
 
 def aligned(shape: tuple[int, ...], dtype: npt.DTypeLike = np.float64) -> np.ndarray:

@@ -1,6 +1,10 @@
 """Size classes: arrays are padded so that nearby lengths share one compilation."""
 
-from gpjx.core.arrays import namespace
+import functools
+
+import jax.numpy as jnp
+import numpy as np
+
 from gpjx.core.types import Array
 
 UNIT = 65
@@ -11,6 +15,7 @@ LARGE = 512
 """Above this many units the work outweighs the compilation, so the classes are fine."""
 
 
+@functools.lru_cache(maxsize=4096)
 def size_class(n: int, fine: bool = False) -> int:
     """The padded length for n rows. `fine` is for work that grows faster than n."""
     units = max(ceiling_division(n, UNIT), 1)
@@ -30,10 +35,14 @@ def pad(array: Array, length: int, fill: float | None = None) -> Array:
     missing = length - array.shape[-1]
     if not missing:
         return array
-    xp = namespace(array)
     value = array[..., -1:] if fill is None else fill
-    tail = xp.full((*array.shape[:-1], missing), value, array.dtype)
-    return xp.concatenate([array, tail], axis=-1)
+    if isinstance(array, np.ndarray):
+        padded = np.empty((*array.shape[:-1], length), array.dtype)
+        padded[..., :-missing] = array
+        padded[..., -missing:] = value
+        return padded
+    tail = jnp.full((*array.shape[:-1], missing), value, array.dtype)
+    return jnp.concatenate([array, tail], axis=-1)
 
 
 def ceiling_division(n: int, divisor: int) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 from gpjx.core.arrays import host
 from gpjx.core.types import Array
 from gpjx.fitting.plan import Optimizer
-from gpjx.fitting.runs import TOLERANCE, Start
+from gpjx.fitting.runs import TOLERANCE, Start, Vector, largest, without
 
 if TYPE_CHECKING:
     import optax
@@ -28,7 +28,7 @@ MOST_FAILURES = 20
 class Descent(NamedTuple):
     """The best x that a run found, and the loss at each step."""
 
-    x: np.ndarray
+    x: Vector
     history: list[float]
     is_converged: bool
 
@@ -74,13 +74,14 @@ def descend(
     report: Callable[[float], None],
 ) -> Descent:
     """Go down `loss(data, x)` until the gradient at the best point is under `flat_gradient`."""
-    x = best_x = start.x
+    x = best_x = np.array(start.x)
+    box = (np.array(start.low), np.array(start.high))
     best_loss = math.inf
     state = optimizer.init(x)
     history = []
     failures = 0
     for _ in range(MOST_STEPS):
-        step, state = _step(optimizer, loss, data, x, state, (start.low, start.high))
+        step, state = _step(optimizer, loss, data, x, state, box)
         value, gradient, onward = map(np.asarray, host(step))
         if not (np.isfinite(value) and np.isfinite(onward).all()):
             failures += 1
@@ -94,7 +95,8 @@ def descend(
         if value <= best_loss + TOLERANCE:
             best_x = x
             best_loss = history[-1]
-            if np.abs(start.within_box(x, gradient)).max() < flat_gradient:
-                return Descent(best_x, history, is_converged=True)
+            slopes = gradient.tolist()
+            if largest(without(start.blocked(x.tolist(), slopes), slopes)) < flat_gradient:
+                return Descent(best_x.tolist(), history, is_converged=True)
         x = onward
-    return Descent(best_x, history, is_converged=False)
+    return Descent(best_x.tolist(), history, is_converged=False)

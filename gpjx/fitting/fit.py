@@ -5,8 +5,6 @@ plan (what may move) → build (the system) → search (the ranges) → maximise
 
 from typing import NamedTuple
 
-import numpy as np
-
 from gpjx.core.arrays import is_traced
 from gpjx.fitting.maximise import maximise
 from gpjx.fitting.plan import Options, Plan, make_plan
@@ -38,8 +36,8 @@ def plan_for(model: Specification, data: Data, options: Options) -> Plan:
 
 def set_up(model: Specification, data: Data, plan: Plan) -> tuple[Problem, Search]:
     likelihood = likelihood_of(model, data)
-    if SIGMA in plan.free and likelihood.sigma == 0:  # The rows are arranged for a positive σ.
-        likelihood = likelihood.with_values({SIGMA: np.ones(())})
+    if SIGMA in plan.restarts:  # A σ that is tuned is positive, and rows are arranged for that.
+        likelihood = likelihood.with_values(plan.restarts)
     problem = build(model, data, likelihood)
     return problem, prepare(problem.system, plan)
 

@@ -10,13 +10,23 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeAlias
 
-import numpy as np
-
 from gpjx.fitting.line_search import LineSearch, Trial
 from gpjx.fitting.memory import Memory, Position
-from gpjx.fitting.runs import TOLERANCE, Details, Point, Run, Start
+from gpjx.fitting.runs import (
+    TOLERANCE,
+    Details,
+    Point,
+    Run,
+    Start,
+    Vector,
+    dot,
+    largest,
+    over,
+    times,
+    without,
+)
 
-Evaluate: TypeAlias = Callable[[Sequence[int], Sequence[np.ndarray]], Sequence[Point[Details]]]
+Evaluate: TypeAlias = Callable[[Sequence[int], Sequence[Vector]], Sequence[Point[Details]]]
 """Evaluates the loss of each of some runs, given in rising order, at an x of its own."""
 
 MOST_STEPS = 500
@@ -49,7 +59,7 @@ class Climb(Generic[Details]):
         self.start = start
         self.point = point
         self.history: list[float] = []
-        self.is_active = math.isfinite(point.loss) and bool(np.isfinite(point.gradient).all())
+        self.is_active = all(map(math.isfinite, [point.loss, *point.gradient]))
         self.is_converged = False
         self.line: LineSearch | None = None
         """The search under way. With none, the climb needs a direction."""
@@ -57,24 +67,26 @@ class Climb(Generic[Details]):
         self.is_retrying = False
         self.expected_gain = 0.0
         self.calm_steps = 0
-        self.downhill = point.gradient
-        self.pressing = np.zeros(len(point.x), bool)
+        self.blocked: list[int] = []
+        """The coordinates in which the box stops it from going downhill."""
+        self.scaled_gradient = point.gradient
+        self.pressing: list[int] = []
 
     def position(self) -> Position:
         """Where the climb now is, for the memory. The gradient leaves out what the box blocks."""
         x, _, gradient, _ = self.point
-        self.downhill = self.start.within_box(x, gradient)
-        pressing = np.abs(gradient - self.downhill) > PRESSING
-        self.forgets = self.forgets or bool((pressing != self.pressing).any())
+        self.blocked = self.start.blocked(x, gradient)
+        pressing = [j for j in self.blocked if abs(gradient[j]) > PRESSING]
+        self.forgets = self.forgets or pressing != self.pressing
         self.pressing = pressing
-        return Position(x / self.start.units, self.downhill * self.start.units, self.forgets)
+        self.scaled_gradient = without(self.blocked, times(gradient, self.start.units))
+        return Position(over(x, self.start.units), self.scaled_gradient, self.forgets)
 
-    def turn(self, newton_step: np.ndarray) -> None:
+    def turn(self, newton_step: Vector) -> None:
         """Begin a line search along the memory's step, or else the gradient; or stop."""
-        scaled_gradient = self.downhill * self.start.units
-        steepness = np.abs(scaled_gradient).max()
-        step = None if self.forgets else self._usable(newton_step, scaled_gradient)
-        direction = -(scaled_gradient if step is None else step) * self.start.units
+        steepness = largest(self.scaled_gradient)
+        step = None if self.forgets else self._usable(newton_step)
+        direction = [-entry for entry in times(step or self.scaled_gradient, self.start.units)]
         self.forgets = step is None and not self.forgets  # A memory that points uphill is spoilt.
 
         self.history.append(self.point.loss)
@@ -82,7 +94,7 @@ class Climb(Generic[Details]):
         if self.is_converged or len(self.history) > MOST_STEPS:
             self.is_active = False
             return
-        move = np.abs(direction).max()
+        move = largest(direction)
         longest = LONGEST_MOVE / move
         if step is None:
             first = min(1.0, LONGEST_BLIND_MOVE / move, LONGEST_BLIND_STEP / steepness)
@@ -90,32 +102,30 @@ class Climb(Generic[Details]):
             first = min(1.0, longest)
         self.line = LineSearch(direction, step=first, longest=longest)
 
-    def _usable(self, newton_step: np.ndarray, scaled_gradient: np.ndarray) -> np.ndarray | None:
+    def _usable(self, newton_step: Vector) -> Vector | None:
         """The part of the step that stays in the box, if it leads downhill."""
-        is_free = self.downhill == self.point.gradient
-        step = self.start.within_box(self.point.x, newton_step) * is_free
-        return step if step @ scaled_gradient > 0 else None
+        step = without(self.blocked + self.start.blocked(self.point.x, newton_step), newton_step)
+        return step if dot(step, self.scaled_gradient) > 0 else None
 
-    def _has_converged(self, direction: np.ndarray, steepness: float) -> bool:
+    def _has_converged(self, direction: Vector, steepness: float) -> bool:
         if not self.is_retrying:
-            self.expected_gain = -0.5 * float(direction @ self.point.gradient)
+            self.expected_gain = -0.5 * dot(direction, self.point.gradient)
         if not self.expected_gain < TOLERANCE:
             self.calm_steps = 0
             return False
         self.calm_steps += 1
-        return bool(steepness < FLAT_GRADIENT) or self.calm_steps >= CALM_STEPS
+        return steepness < FLAT_GRADIENT or self.calm_steps >= CALM_STEPS
 
-    def proposal(self) -> np.ndarray:
+    def proposal(self) -> Vector:
         """The x to evaluate next."""
         assert self.line is not None
-        x = self.point.x + self.line.step * self.line.direction
-        return np.minimum(np.maximum(x, self.start.low), self.start.high)
+        step = self.line.step
+        return self.start.clip([x + step * d for x, d in zip(self.point.x, self.line.direction)])
 
     def consider(self, new: Point[Details]) -> None:
         """Move to the proposal if it is good, and otherwise let the line search go on."""
         assert self.line is not None
-        old = self.point
-        trial = Trial.of(new.x - old.x, (old.loss, new.loss), (old.gradient, new.gradient))
+        trial = Trial.between(self.point, new)
         if self.line.accepts(trial):
             self.point = new
             self.line = None
@@ -163,8 +173,8 @@ def minimise(
         turning = {i: climb for i, climb in active.items() if climb.line is None}
         if turning:
             steps = memory.newton_steps({i: climb.position() for i, climb in turning.items()})
-            for i, climb in turning.items():
-                climb.turn(steps[i])
+            for (i, climb), step in zip(turning.items(), steps):
+                climb.turn(step)
                 climb.stop_if_stalled(rivals[groups[i]])
             report(min(climb.point.loss for climb in climbs if climb.history))
 

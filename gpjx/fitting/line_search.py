@@ -8,9 +8,10 @@ Reference: Nocedal and Wright, Numerical Optimization (2006), chapter 3.
 
 import dataclasses
 import math
+import operator
 from typing import NamedTuple
 
-import numpy as np
+from gpjx.fitting.runs import Details, Point, Vector, dot
 
 SUFFICIENT_DECREASE = 1e-4
 """The share of the decrease that the slope promised, which a step must deliver."""
@@ -37,15 +38,13 @@ class Trial(NamedTuple):
     rounding: float
 
     @classmethod
-    def of(
-        cls, move: np.ndarray, losses: tuple[float, float], gradients: tuple[np.ndarray, np.ndarray]
-    ) -> "Trial":
-        """From the loss and the gradient before and after a move."""
+    def between(cls, old: Point[Details], new: Point[Details]) -> "Trial":
+        move = list(map(operator.sub, new.x, old.x))
         return cls(
-            rise=losses[1] - losses[0],
-            slope_before=float(gradients[0] @ move),
-            slope_after=float(gradients[1] @ move),
-            rounding=ROUNDING * (1 + abs(losses[0])),
+            rise=new.loss - old.loss,
+            slope_before=dot(old.gradient, move),
+            slope_after=dot(new.gradient, move),
+            rounding=ROUNDING * (1 + abs(old.loss)),
         )
 
     @property
@@ -69,7 +68,7 @@ class Trial(NamedTuple):
 class LineSearch:
     """The state of a search. `step` is the multiple of `direction` to try next."""
 
-    direction: np.ndarray
+    direction: Vector
     step: float
     longest: float
     too_short: float = 0.0

@@ -160,8 +160,9 @@ def _is_local(device: object) -> bool:
 def _batches(series: Sequence[Observations], devices: int) -> list[list[int]]:
     """The indexes in batches of similar length, whose series mostly share a size class."""
     lengths = [operator.length_hint(each.x) if np.iterable(each.x) else 0 for each in series]
+    longest_first = np.argsort(lengths, kind="stable")[::-1]  # So that the last to end is short.
     count = max(ceiling_division(len(series), BATCH), devices, FEWEST_BATCHES)
-    return [batch.tolist() for batch in np.array_split(np.argsort(lengths, kind="stable"), count)]
+    return [batch.tolist() for batch in np.array_split(longest_first, count)]
 
 
 def _stacking_key(index: int, search: Search) -> Hashable:

@@ -13,7 +13,7 @@ from gpjx.fitting.objective import Loss, Scorer
 from gpjx.fitting.plan import Optimizer
 from gpjx.fitting.progress import Advance, silent
 from gpjx.fitting.result import Optimum, Profile, conclude
-from gpjx.fitting.runs import Point, Run, Start
+from gpjx.fitting.runs import Point, Run, Start, Vector
 from gpjx.fitting.search import Search
 from gpjx.model.evidence import SINGULAR
 
@@ -87,11 +87,14 @@ class _Race:
         self.scorer = scorer
         self.starts = list(itertools.chain(*starts_by_series))
         self.series = np.repeat(range(len(starts_by_series)), [*map(len, starts_by_series)])
-        self.may_move = np.array([start.low < start.high for start in self.starts])
+        self.may_move = np.less(
+            [start.low for start in self.starts], [start.high for start in self.starts]
+        )
 
-    def evaluate(self, runs: Sequence[int], xs: Sequence[np.ndarray]) -> list[Point[Profile]]:
-        scores = self.scorer(np.array(xs), self.series[list(runs)], wants_gradient=True)
-        gradients = np.where(self.may_move[list(runs)], -scores.gradient, 0.0)
+    def evaluate(self, runs: Sequence[int], xs: Sequence[Vector]) -> list[Point[Profile]]:
+        rows = np.array(runs)
+        scores = self.scorer(np.array(xs), self.series[rows], wants_gradient=True)
+        gradients = np.where(self.may_move[rows], -scores.gradient, 0.0).tolist()
         profiles = map(Profile, scores.log_likelihood, scores.scale)
         return list(map(Point, xs, (-scores.value).tolist(), gradients, profiles))
 

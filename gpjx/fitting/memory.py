@@ -10,6 +10,7 @@ import numpy as np
 
 from gpjx.core.sizes import round_up
 from gpjx.core.types import Array
+from gpjx.fitting.runs import Vector
 
 if TYPE_CHECKING:
     import optax
@@ -25,19 +26,27 @@ MOST_PAIRS = 40
 class Position(NamedTuple):
     """Where a run is, in its own units."""
 
-    x: Array
-    gradient: Array
-    forgets: Array | bool
+    x: Vector
+    gradient: Vector
+    forgets: bool
     """Whether to discard what was learnt of the curvature."""
 
 
-Update: TypeAlias = Callable[["optax.OptState", Position, Array], tuple[Array, "optax.OptState"]]
+class _Positions(NamedTuple):
+    """The same for many runs, with a row for each."""
+
+    x: np.ndarray
+    gradient: np.ndarray
+    forgets: np.ndarray
+    has_moved: np.ndarray
+
+    @classmethod
+    def blank(cls, rows: int, size: int) -> "_Positions":
+        vectors = (rows, size)
+        return cls(np.zeros(vectors), np.zeros(vectors), np.zeros(rows, bool), np.zeros(rows, bool))
 
 
-def _blank(rows: int, size: int) -> tuple[Position, np.ndarray]:
-    """Positions for some runs, and which of them have moved: none."""
-    zeros = Position(np.zeros((rows, size)), np.zeros((rows, size)), np.zeros(rows, bool))
-    return zeros, np.zeros(rows, bool)
+Update: TypeAlias = Callable[["optax.OptState", _Positions], tuple[Array, "optax.OptState"]]
 
 
 @functools.cache
@@ -47,21 +56,20 @@ def _compiled(rows: int, size: int) -> tuple[Update, "optax.OptState"]:
 
     lbfgs = optax.scale_by_lbfgs(memory_size=min(PAIRS_PER_COORDINATE * size, MOST_PAIRS))
 
-    def select(condition: Array | bool, a: optax.OptState, b: optax.OptState) -> optax.OptState:
+    def select(condition: Array, a: optax.OptState, b: optax.OptState) -> optax.OptState:
         return jax.tree.map(functools.partial(jnp.where, condition), a, b)
 
-    def update(
-        state: optax.OptState, at: Position, has_moved: Array
-    ) -> tuple[Array, optax.OptState]:
-        kept = select(at.forgets, lbfgs.init(at.x), state)
-        direction, updated = lbfgs.update(at.gradient, kept, at.x)
-        return direction, select(has_moved, updated, state)
+    def update_one(state: optax.OptState, run: _Positions) -> tuple[Array, optax.OptState]:
+        kept = select(run.forgets, lbfgs.init(run.x), state)
+        direction, updated = lbfgs.update(run.gradient, kept, run.x)
+        return direction, select(run.has_moved, updated, state)
 
     shapes = jax.eval_shape(lbfgs.init, np.zeros(size))
     empty = jax.tree.map(lambda leaf: np.zeros((rows, *leaf.shape), leaf.dtype), shapes)
-    compiled = jax.jit(jax.vmap(update))
-    compiled(empty, *_blank(rows, size))
-    return compiled, empty
+    # It runs in microseconds either way, and every new process waits for it to compile.
+    update = jax.jit(jax.vmap(update_one), compiler_options={"xla_backend_optimization_level": 0})
+    update(empty, _Positions.blank(rows, size))
+    return update, empty
 
 
 class Memory:
@@ -71,12 +79,13 @@ class Memory:
         self.shape = (FEW_RUNS if runs <= FEW_RUNS else round_up(runs, MANY_RUNS), size)
         self.update, self.state = _compiled(*self.shape)
 
-    def newton_steps(self, positions: Mapping[int, Position]) -> np.ndarray:
-        """Learn from the runs that have moved. Row i is the inverse Hessian times i's gradient."""
-        everyone, has_moved = _blank(*self.shape)
-        moved = list(positions)
-        has_moved[moved] = True
-        for field, values in zip(everyone, zip(*positions.values())):
-            np.asarray(field)[moved] = values
-        steps, self.state = self.update(self.state, everyone, has_moved)
-        return np.asarray(steps)
+    def newton_steps(self, positions: Mapping[int, Position]) -> list[Vector]:
+        """Learn from the runs that have moved, and give each its inverse Hessian times gradient."""
+        moved = np.array(list(positions))
+        runs = _Positions.blank(*self.shape)
+        runs.x[moved] = [position.x for position in positions.values()]
+        runs.gradient[moved] = [position.gradient for position in positions.values()]
+        runs.forgets[moved] = [position.forgets for position in positions.values()]
+        runs.has_moved[moved] = True
+        steps, self.state = self.update(self.state, runs)
+        return np.asarray(steps)[moved].tolist()

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gpjx.core.arrays import aligned
 from gpjx.core.threads import compile_during, in_threads
 from gpjx.core.types import Array, Flags
 from gpjx.fitting.coordinates import Frame
@@ -152,12 +153,17 @@ class Scorer:
 
 
 def _stacked(frames: Sequence[Frame], count: int) -> Frame:
-    """`count` padded frames along a new first axis, with copies of the first to fill up."""
-    padded = [frame._replace(base=frame.base.padded()) for frame in frames]
-    if count == 1:  # A view, for there may be many millions of rows.
-        return jax.tree.map(lambda leaf: np.asarray(leaf)[None], padded[0])
-    padded += padded[:1] * (count - len(padded))
-    return jax.tree.map(lambda *leaves: np.array(leaves), *padded)
+    """Padded frames along a new first axis of that length. No request reaches any spare places."""
+
+    def stack(*leaves: Array) -> np.ndarray:
+        if count == 1:  # A view, for there may be many millions of rows.
+            return np.asarray(leaves[0])[None]
+        places = aligned((count, *np.shape(leaves[0])))
+        places[: len(leaves)] = leaves
+        places[len(leaves) :] = np.nan
+        return places
+
+    return jax.tree.map(stack, *(Frame(frame.base.padded(), frame.strides) for frame in frames))
 
 
 @dataclasses.dataclass(frozen=True)

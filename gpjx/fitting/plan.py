@@ -46,6 +46,8 @@ class Plan:
     free: tuple[str, ...]
     given: frozenset[str]
     """The free parameters whose values the user chose."""
+    restarts: Mapping[str, Array]
+    """Other values for the free parameters that cannot be moved from their own, such as zero."""
     bounds: Mapping[str, Range]
     amplitudes: Sequence[str]
     """Free parameters that together scale the kernel. There are none if it cannot be scaled."""
@@ -67,9 +69,6 @@ def make_plan(kernel: Kernel, likelihood: Gaussian, has_yerr: bool, options: Opt
     held = _named(options.fixed, slots) | {slot.name for slot in slots if _is_always_held(slot)}
     bounds = _read_bounds(options.bounds, slots, held)
     has_prior = options.log_prior is not None
-    for slot in slots:
-        if slot.name not in held:
-            slot.kind.start(slot.value, slot.key)  # Refuse a start that cannot be moved.
 
     # A product needs only one amplitude. The others are held, unless something tells them apart.
     values = {slot.name: slot.value for slot in slots}
@@ -85,6 +84,7 @@ def make_plan(kernel: Kernel, likelihood: Gaussian, has_yerr: bool, options: Opt
         options=options,
         free=free,
         given=frozenset(slot.name for slot in slots if slot.is_given and slot.name in free),
+        restarts=_restarts([slot for slot in slots if slot.name in free]),
         bounds=bounds,
         amplitudes=amplitudes,
         spare=spare,
@@ -95,6 +95,11 @@ def make_plan(kernel: Kernel, likelihood: Gaussian, has_yerr: bool, options: Opt
 def _is_always_held(slot: Slot) -> bool:
     asks_to_interpolate = slot.role is Role.NOISE and slot.is_given and slot.value == 0
     return bool(slot.kind.is_held or asks_to_interpolate or np.all(abs(slot.value) == np.inf))
+
+
+def _restarts(slots: Sequence[Slot]) -> dict[str, Array]:
+    starts = [(slot, slot.kind.start(slot.value, slot.key)) for slot in slots]
+    return {slot.name: start for slot, start in starts if not np.array_equal(start, slot.value)}
 
 
 def _covered(alias: object, slots: Sequence[Slot], option: str) -> list[Slot]:

@@ -74,12 +74,12 @@ class Optimum(NamedTuple):
 def conclude(search: Search, run: Run[Profile]) -> Optimum:
     """Turn the winning run's θ into parameters, and say what is notable about them."""
     plan = search.plan
-    theta = run.best.x
+    theta = np.array(run.best.x)
     values = search.frame.values_at(theta)
     values |= {name: values[name] * run.best.details.scale for name in plan.scaled}
 
     is_at_edge = (theta <= search.limits.low) | (theta >= search.limits.high)
-    at_limit = [name for name in search.moving if is_at_edge[search.entries[name]].any()]
+    at_limit = [name for name in search.moving if any(is_at_edge[search.entries[name]])]
     for name in plan.bounds.keys() & at_limit:  # At the bound, not a rounding error outside it.
         values[name] = search.slots[name].kind.transform.clip(values[name], plan.bounds[name])
     if search.pivot == SIGMA:  # σ cannot move, so amplitudes far above it stand for its fall.
@@ -111,7 +111,7 @@ def conclude(search: Search, run: Run[Profile]) -> Optimum:
 
 def _loud_amplitudes(search: Search, theta: np.ndarray) -> list[str]:
     is_loud = theta >= np.minimum(search.limits.far + LOUD, search.limits.high)
-    return [name for name in search.plan.amplitudes if is_loud[search.entries[name]].any()]
+    return [name for name in search.plan.amplitudes if any(is_loud[search.entries[name]])]
 
 
 def _is_noise_at_floor(search: Search, theta: np.ndarray) -> bool:

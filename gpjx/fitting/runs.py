@@ -1,39 +1,74 @@
 """What an optimiser starts from and ends with. Nothing here knows of Gaussian processes."""
 
 import math
-from typing import Generic, NamedTuple, TypeVar
-
-import numpy as np
+import operator
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 Details = TypeVar("Details")
+
+Vector: TypeAlias = list[float]
+"""A run has few coordinates, and on so few Python's floats are twice as fast as NumPy's arrays."""
 
 TOLERANCE = 1e-8
 """A change in the loss, in nats, that is not worth another step."""
 
 
+def dot(a: Vector, b: Vector) -> float:
+    return sum(map(operator.mul, a, b))
+
+
+def times(a: Vector, b: Vector) -> Vector:
+    """Entry by entry."""
+    return list(map(operator.mul, a, b))
+
+
+def over(a: Vector, b: Vector) -> Vector:
+    """Entry by entry."""
+    return list(map(operator.truediv, a, b))
+
+
+def without(coordinates: list[int], vector: Vector) -> Vector:
+    """The vector with zeros in those coordinates."""
+    if not coordinates:
+        return vector
+    return [0.0 if j in coordinates else entry for j, entry in enumerate(vector)]
+
+
+def largest(vector: Vector) -> float:
+    """The largest absolute entry."""
+    return max(map(abs, vector))
+
+
 class Start(NamedTuple):
     """Where a run begins, and the box that it stays in."""
 
-    x: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-    units: np.ndarray
+    x: Vector
+    low: Vector
+    high: Vector
+    units: Vector
     """A step of typical size in each coordinate."""
     is_protected: bool = False
     """Whether it goes on even when it has stalled behind a rival."""
 
-    def within_box(self, x: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-        """The gradient at x, less any entries that a step downhill would take out of the box."""
-        is_blocked = np.where(gradient > 0, x <= self.low, x >= self.high)
-        return np.where(is_blocked, 0.0, gradient)
+    def clip(self, x: Vector) -> Vector:
+        """The nearest point in the box."""
+        return list(map(min, map(max, x, self.low), self.high))
+
+    def blocked(self, x: Vector, gradient: Vector) -> list[int]:
+        """The coordinates in which a step from x against the gradient would leave the box."""
+        return [
+            j
+            for j, slope in enumerate(gradient)
+            if (slope > 0 and x[j] <= self.low[j]) or (slope < 0 and x[j] >= self.high[j])
+        ]
 
 
 class Point(NamedTuple, Generic[Details]):
     """The loss at x, and anything else that came of evaluating it."""
 
-    x: np.ndarray
+    x: Vector
     loss: float
-    gradient: np.ndarray
+    gradient: Vector
     details: Details
 
 

@@ -49,8 +49,8 @@ class Search:
 
 def prepare(system: System, plan: Plan) -> Search:
     """Find the ranges of a concrete system's free parameters."""
-    free = [slot for slot in system.slots() if slot.name in plan.free]
-    system = system.with_values({slot.name: slot.kind.start(slot.value, slot.key) for slot in free})
+    if plan.restarts:
+        system = system.with_values(plan.restarts)
     listed = system.slots()
     slots = {slot.name: slot for slot in listed}
     extent = Extent.of(system.rows.x)
@@ -78,7 +78,7 @@ def prepare(system: System, plan: Plan) -> Search:
             slot, plausible, stride, system, plan, periods, is_tried and not is_degenerate
         )
         for row, values in zip((*limits, strides), (*own, stride)):
-            row[entries[slot.name]] = np.ravel(values)
+            row[entries[slot.name]] = np.asarray(values).flat
     return Search(
         plan=plan,
         frame=Frame(system, strides),

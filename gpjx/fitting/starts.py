@@ -48,7 +48,7 @@ def candidates(search: Search) -> np.ndarray:
     if search.is_degenerate or (low == high).all():
         return near[None]
     points = _grid(search) if _is_line(search) else _with_periods(_hypercube(search), search)
-    return np.vstack([points, np.zeros_like(near)]).clip(low, high)
+    return np.concatenate([points, np.zeros((1, len(near)))]).clip(low, high)
 
 
 def _grid(search: Search) -> np.ndarray:
@@ -56,7 +56,15 @@ def _grid(search: Search) -> np.ndarray:
     n = search.system.length
     # The plausible range widens as log n, so a long series needs that many points at least.
     count = max(n.bit_length() + 1, min(FINEST_GRID, GRID_ROWS // n))
-    return np.vstack([near - BEYOND[::-1], np.linspace(near, far, count), far + BEYOND])
+    return np.concatenate(
+        [near - BEYOND[::-1], near + _fractions(count) * (far - near), far + BEYOND]
+    )
+
+
+@functools.cache
+def _fractions(count: int) -> np.ndarray:
+    """A column of even steps from 0 to 1."""
+    return np.linspace(0, 1, count)[:, None]
 
 
 @functools.cache
@@ -100,11 +108,9 @@ def _with_periods(points: np.ndarray, search: Search) -> np.ndarray:
 
 def choose(search: Search, points: np.ndarray, values: np.ndarray) -> list[Start]:
     """The candidates worth climbing from, given the objective at each. Higher is better."""
-    low, _, _, high = search.limits
-    if search.is_degenerate:
-        low = high = points[0]
-    if len(points) == 1:
-        return [Start(points[0], low, high, units=np.ones_like(low))]
+    if len(points) == 1:  # There is nowhere to go.
+        only = points[0].tolist()
+        return [Start(only, low=only, high=only, units=[1.0] * len(only))]
 
     values = np.where(np.isnan(values), -np.inf, values)
     tries_own = bool(search.plan.given)
@@ -114,10 +120,16 @@ def choose(search: Search, points: np.ndarray, values: np.ndarray) -> list[Start
     else:
         count = _effort(search).climbs - tries_own
         leaders = _leaders(search, points[np.argsort(-values, kind="stable")], count)
-        starts = [Start(point, low, high, _units(search, point)) for point in leaders]
+        starts = [_start(search, point, _units(search, point)) for point in leaders]
     if tries_own:
-        starts.append(Start(points[-1], low, high, _units(search, points[-1]), is_protected=True))
+        own = _start(search, points[-1], _units(search, points[-1]))
+        starts.append(own._replace(is_protected=True))
     return starts
+
+
+def _start(search: Search, theta: np.ndarray, units: np.ndarray) -> Start:
+    low, _, _, high = search.limits
+    return Start(theta.tolist(), low.tolist(), high.tolist(), units.tolist())
 
 
 def _units(search: Search, theta: np.ndarray) -> np.ndarray:
@@ -179,9 +191,9 @@ def _peaks(search: Search, points: np.ndarray, values: np.ndarray) -> list[Start
     """A start at each peak of the grid that might be the highest."""
     low, _, _, high = search.limits
     j = int(np.argmax(high - low))
-    distinct, first = np.unique(points[:, j], return_index=True)
-    t = distinct.tolist()
-    f = values[first].tolist()
+    grid = dict(zip(points[:, j].tolist(), values.tolist()))  # Points at a limit coincide.
+    t = list(grid)
+    f = list(grid.values())
     highest = max(f)
     peaks = [
         peak for i in range(len(t)) if (peak := _peak(t, f, i)) and peak.hope >= highest - FLAT
@@ -190,5 +202,5 @@ def _peaks(search: Search, points: np.ndarray, values: np.ndarray) -> list[Start
     for peak in sorted(peaks, key=lambda peak: -peak.value)[:MOST_PEAKS]:
         theta = points[0].copy()
         theta[j] = peak.top
-        starts.append(Start(theta, low, high, units=np.full_like(theta, peak.width)))
+        starts.append(_start(search, theta, units=np.full(len(theta), peak.width)))
     return starts

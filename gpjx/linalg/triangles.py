@@ -80,6 +80,8 @@ def host_triangle(block: Callable[[slice], np.ndarray], n: int, k: int) -> np.nd
             rows = np.vstack([rows, np.zeros((k, k))])
         return _lapack_triangle(rows)
 
+    if n <= run:
+        return reduce(block(slice(None)))
     parts = in_threads(lambda start: reduce(block(slice(start, start + task))), range(0, n, task))
     return parts[0] if len(parts) == 1 else reduce(np.concatenate(parts))
 

@@ -160,7 +160,7 @@ class _Landmarks(NamedTuple):
 
     def origin(self, count: Scalar) -> Array:
         """One mean spacing left of the data."""
-        xp = namespace(self)
+        xp = namespace(self.first)
         spacing = (self.last - self.first) / xp.maximum(count - 1, 1)
         return self.first - xp.where(self.last > self.first, spacing, 1.0)
 

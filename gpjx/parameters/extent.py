@@ -98,5 +98,9 @@ def _or_one(sizes: np.ndarray) -> np.ndarray:
 
 
 def _median_gap(gaps: np.ndarray, otherwise: float) -> float:
-    distinct = np.sort(gaps[gaps > 0])
-    return distinct[len(distinct) // 2] if len(distinct) else otherwise
+    distinct = gaps[gaps > 0]
+    if not len(distinct):
+        return otherwise
+    middle = len(distinct) // 2
+    distinct.partition(middle)
+    return distinct[middle]

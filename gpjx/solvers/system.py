@@ -53,7 +53,7 @@ class Rows(NamedTuple):
                 return jnp.asarray(values).at[..., index].get(mode="promise_in_bounds")
             return values.take(index, axis=-1)
 
-        return jax.tree.map(take_from, self)
+        return Rows._make(None if values is None else take_from(values) for values in self)
 
     def padded(self, length: int) -> "Rows":
         """With absent rows added at the last x."""
@@ -143,15 +143,17 @@ class System(Internal):
 
     def columns(self, rows: Rows) -> list[Array]:
         """Z = [H, y] in some of this system's rows. It is zero in those that are absent."""
-        columns = self.trend.polynomials(rows.x) + self.trend.centred(rows.measured())
         xp = namespace(rows, self.trend)
         is_absent = rows.is_absent
-        return [xp.where(is_absent, 0.0, column) for column in columns]
+        return [xp.where(is_absent, 0.0, column) for column in self._unmasked_columns(rows)]
+
+    def _unmasked_columns(self, rows: Rows) -> list[Array]:
+        return self.trend.polynomials(rows.x) + self.trend.centred(rows.measured())
 
     def ordinary_triangle(self) -> np.ndarray:
-        """R for Z as if V were the identity, which is ordinary least squares. For concrete rows."""
+        """R for Z with V = I, as in ordinary least squares. Rows must be concrete and present."""
 
         def block(run: slice) -> np.ndarray:
-            return np.array(self.columns(self.rows.take(run))).T
+            return np.array(self._unmasked_columns(self.rows.take(run))).T
 
         return host_triangle(block, self.length, self.trend.width + 1)

@@ -1,11 +1,11 @@
 """Monomials in the input columns, with their derivatives, integrals and names."""
 
+import functools
 import itertools
 import math
+import operator
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
-
-import numpy as np
 
 from gpjx.core.arrays import namespace
 from gpjx.core.types import Array, Numbers
@@ -36,15 +36,16 @@ def evaluate(monomial: Monomial, x: Array, orders: Sequence[int] = ()) -> Array:
 
     An order of `INTEGRAL` integrates from 0.
     """
-    product: Numbers = 1.0
+    weight = 1.0
+    factors: list[Array] = []
     for column, order in itertools.zip_longest(range(len(x)), orders, fillvalue=0):
         power = monomial.count(column)
-        product = product * (1 / (power + 1) if order == INTEGRAL else math.perm(power, order))
-        if power > order:
-            product = product * x[column] ** (power - order)
-    if np.ndim(product) == 0:
-        return namespace(x).full(x.shape[1:], product)
-    return product  # type: ignore[return-value]
+        weight *= 1 / (power + 1) if order == INTEGRAL else math.perm(power, order)
+        factors += [x[column]] * (power - order)
+    if not factors:
+        return namespace(x).full(x.shape[1:], weight)
+    product = functools.reduce(operator.mul, factors)
+    return product if weight == 1 else weight * product
 
 
 def coefficient_in(part: Monomial, whole: Monomial, shift: Array) -> Numbers:
