@@ -47,7 +47,7 @@ class Pytree:
 
     def __getstate__(self) -> dict[str, object]:
         # A float64 JAX array would unpickle as float32 where 64-bit mode is off.
-        return jax.tree.map(_portable, vars(self))
+        return jax.tree.map(_portable, vars(self), is_leaf=lambda node: isinstance(node, Pytree))
 
     def __repr__(self) -> str:
         public = [name for name in self._leaf_fields + self._static_fields if name[0] != "_"]

@@ -139,10 +139,6 @@ class Custom(Simple):
         }
         return replace(super().with_values(values, path), arguments=arguments)
 
-    @property
-    def is_stationary(self) -> bool:
-        return False
-
     def covariance(self, s: Array, t: Array) -> Array:
         if self._takes_tau:
             return self.unit_covariance(*(select(x, self.input_columns) for x in (s, t)))

@@ -77,6 +77,7 @@ class SHO(Simple):
     quality: Tunable = tunable(Parameter(plausible=(0.5, 20.0)))
 
     reads_one_column = True
+    is_stationary = True
 
     @property
     def smoothness(self) -> float:

@@ -54,6 +54,7 @@ class Periodic(Simple):
     lengthscale: Tunable = tunable(Length(plausible=(0.5, 3.0)))
 
     reads_one_column = True
+    is_stationary = True
 
     def unit_covariance(self, s: Array, t: Array) -> Array:
         # The sine of a difference, expanded: n + m sines in place of n × m.
@@ -97,6 +98,7 @@ class Seasonal(Simple):
     harmonics: int = static(default=3)
 
     reads_one_column = True
+    is_stationary = True
 
     def __post_init__(self) -> None:
         set_fields(self, harmonics=whole_number(self.harmonics, "harmonics", 1))

@@ -39,6 +39,8 @@ class Constant(Simple):
         gpjx.GP(Constant(tau=10.0) + Matern32(), trend=None)
     """
 
+    is_stationary = True
+
     @property
     def states(self) -> float:
         return 1
@@ -66,10 +68,6 @@ class Linear(Simple):
     Example:
         Linear(columns="dose") + Matern52(columns="age")
     """
-
-    @property
-    def is_stationary(self) -> bool:
-        return False
 
     @property
     def states(self) -> float:

@@ -26,6 +26,8 @@ class Radial(Simple):
     _names: tuple[str, ...] = static(default=(), init=False)
     """The column that each lengthscale is for, if they came as a pandas series."""
 
+    is_stationary = True
+
     def __post_init__(self) -> None:
         given: object = self.lengthscale
         if is_pandas(given) and given.index.inferred_type == "string":

@@ -74,10 +74,6 @@ class ReLU(Simple):
         set_fields(self, knots=places, _is_dated=column.kind.is_dated)
 
     @property
-    def is_stationary(self) -> bool:
-        return False
-
-    @property
     def null_degree(self) -> int:
         return 1
 

@@ -44,6 +44,11 @@ class Simple(Kernel):
 
     reads_one_column: ClassVar[bool] = False
 
+    @property
+    def is_stationary(self) -> bool:
+        """Say so if it is. That allows O(n) products, and an offset in very large x."""
+        return False
+
     def __post_init__(self) -> None:
         if self.columns is not None:
             set_fields(self, columns=_read_columns(self.columns))
@@ -52,10 +57,6 @@ class Simple(Kernel):
     @abc.abstractmethod
     def unit_covariance(self, s: Array, t: Array) -> Array:
         """The kernel at τ = 1, for points of shapes (own columns, ...) that broadcast."""
-
-    @property
-    def is_stationary(self) -> bool:
-        return True
 
     @property
     def smoothness(self) -> float:

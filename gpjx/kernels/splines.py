@@ -41,10 +41,6 @@ class Wiener(Simple):
     reads_one_column = True
 
     @property
-    def is_stationary(self) -> bool:
-        return False
-
-    @property
     def smoothness(self) -> float:
         return self.null_degree
 

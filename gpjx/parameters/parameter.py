@@ -33,7 +33,14 @@ class Role(enum.Enum):
 
 
 class Parameter:
-    """A finite, positive number that a fit may tune.
+    """A number that a fit may tune. As it stands, it is finite and positive.
+
+    A subclass may change any of these:
+        role: What it does in the model. See `Role`.
+        transform: `Positive()`, or `AnySign()`.
+        plausible: The range in which a fit starts, from the extent of the data.
+        reach: How far beyond that range a fit may go.
+        allows: The values that are valid.
 
     Args:
         default: The value that stands in when none is given. None makes it required.
@@ -43,8 +50,6 @@ class Parameter:
 
     role: ClassVar[Role] = Role.SHAPE
     transform: ClassVar[Transform] = Positive()
-    rule: ClassVar[str] = "finite and positive"
-    """`allows`, in words."""
     reach: ClassVar[Range] = Range(1e-3, 1e4)
     """How far beyond each end of the plausible range a fit may go, as factors.
 
@@ -72,7 +77,12 @@ class Parameter:
 
     def allows(self, value: Array) -> Flags:
         """Which entries of a value are in range. It must also work under a trace."""
-        return (value > 0) & (value < math.inf)
+        return (value > self.transform.least) & (value < math.inf)
+
+    @property
+    def rule(self) -> str:
+        """`allows`, in words."""
+        return "finite and positive" if self.transform.least == 0 else "finite"
 
     def plausible(self, value: Array, extent: Extent) -> Range:
         """The range in which a fit starts. By default, within a factor of five of the value."""
