@@ -1,16 +1,13 @@
-import json
+import gc
 import os
 import tempfile
 from pathlib import Path
 
 import jax
-import numpy as np
 import pytest
 
 # The workers fill the cores, and BLAS threads that wait by spinning would slow them.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
-
-REFERENCE = Path(__file__).parents[2] / "shared" / "data"
 
 
 def pytest_configure(config):
@@ -20,22 +17,24 @@ def pytest_configure(config):
         config.add_cleanup(folder.cleanup)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.15"
+        os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+        os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
 
 
-def _reference(name):
-    if not (REFERENCE / name).exists():
-        pytest.skip(f"the reference file {name} is not distributed with gpjx")
-    return REFERENCE / name
+def pytest_collection_finish():
+    """Tracing makes millions of objects, and each full collection would walk every library's."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
-@pytest.fixture
-def expected():
-    return json.loads(_reference("expected.json").read_text())
+@pytest.fixture(autouse=True)
+def _machine_code(request):
+    """On a few rows, optimising the machine code is most of a test's time, so it is left out.
 
-
-@pytest.fixture
-def table():
-    return lambda name: np.genfromtxt(_reference(name), delimiter=",", names=True)
+    Tests that are marked `optimised` compile as users' programs do.
+    """
+    is_optimised = request.node.get_closest_marker("optimised") is not None
+    jax.config.update("jax_disable_most_optimizations", not is_optimised)
 
 
 @pytest.fixture

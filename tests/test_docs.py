@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import gpjx
 from docs import run
 
 
@@ -32,12 +33,48 @@ def tutorial(page):
     assert_allclose(relu.mean, spline.mean, atol=0.02)
 
 
-CLAIMS = {"forecasting": forecasting, "noise": noise, "jax": nuts, "tutorial": tutorial}
+def architecture(page):
+    """A kernel and a kind of parameter, from one file, fit in any units and with any sign."""
+    Bump, x, y = page["Bump"], page["x"], page["y"]
+    assert_allclose(page["posterior"].kernel.centre, -3, atol=0.1)
+    moved = gpjx.GP(Bump()).fit(1e6 * (x + 10), y)
+    assert_allclose(moved.kernel.centre / 1e6 - 10, page["posterior"].kernel.centre, atol=1e-3)
+    assert gpjx.GP(Bump()).fit(x, y, bounds={"centre": (-2.5, -1)}).kernel.centre == -2.5
+    row = next(line for line in page["posterior"].summary().splitlines() if "centre" in line)
+    _, low, high = map(float, row.split()[1:])
+    assert -3.3 < low < -3 < high < -2.7
 
 
-@pytest.mark.parametrize("page", run.PAGES, ids=lambda page: page.stem)
-def test_page(page, tmp_path):
+CLAIMS = {
+    "architecture": architecture,
+    "forecasting": forecasting,
+    "noise": noise,
+    "jax": nuts,
+    "tutorial": tutorial,
+}
+
+
+NUMBER = r"-?\d+\.?\d*(?:e[-+]\d+)?"
+
+
+def assert_same_output(printed, shown):
+    """The words match. Numbers may move a little, as a search or a Markov chain may."""
+    printed, shown = (re.sub(r"in \d+ steps", "", text) for text in (printed, shown))
+    assert re.sub(NUMBER, "#", printed).split() == re.sub(NUMBER, "#", shown).split()
+    numbers = ([*map(float, re.findall(NUMBER, text))] for text in (printed, shown))
+    assert_allclose(*numbers, rtol=0.03)
+
+
+def case(page):
+    marks = [pytest.mark.optimised] if page.stem in ("README", "forecasting") else []
+    return pytest.param(page, id=page.stem, marks=marks)
+
+
+@pytest.mark.parametrize("page", [*map(case, run.PAGES)])
+def test_page(page, tmp_path, capsys):
     variables, text = run.run(page, tmp_path), page.read_text("utf-8")
+    shown = re.findall(r"^```text\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+    assert_same_output(capsys.readouterr().out, "".join(shown))
     CLAIMS.get(page.stem, bool)(variables)
     for picture in re.findall(r'savefig\("(.*?)"', text):
         assert (tmp_path / picture).stat().st_size > 10_000

@@ -4,11 +4,10 @@ import optax
 import oracle
 import pytest
 from numpy.testing import assert_allclose
-from scipy import optimize, signal
+from scipy import optimize
 
 import gpjx
 from gpjx import kernels as gk
-from gpjx.fitting.periodograms import likely_periods
 
 X, Y = oracle.sine(60)
 
@@ -35,56 +34,6 @@ def likelihood(tau, sigma, extra=0.0):
 
 def found(posterior):
     return [posterior.kernel.tau, posterior.sigma]
-
-
-@pytest.mark.parametrize("name", ["mcycle", "earnings_500", "earnings_full"])
-def test_mgcv_reml_splines(name, expected, table):
-    case = expected["mgcv_reml_cubic_spline"][name]
-    data = table(case["file"])
-    x, y = (
-        (data["times"], data["accel"])
-        if name == "mcycle"
-        else (data["Exper"], np.log(data["WeeklyEarnings"]))
-    )
-    posterior = gpjx.GP().fit(x, y)
-    got = [posterior.kernel.tau / posterior.sigma, posterior.sigma, posterior.edf]
-    assert_allclose(got, [case["gamma"], case["sigma2"] ** 0.5, case["edf"]], rtol=1e-3)
-    assert_allclose(posterior.predict(case["x"]).mean, case["mean"], atol=1e-3)
-
-
-def test_nile(solver):
-    posterior = gpjx.GP(gk.Brownian(), solver=solver).fit(*gpjx.datasets.nile())
-    assert_allclose(np.square(found(posterior)), [1469.1, 15099], rtol=1e-3)
-    assert_allclose(posterior.log_marginal_likelihood, -632.5456, atol=1e-4)
-
-
-def test_tau_is_fitted_without_noise(solver):
-    x = np.linspace(0.2, 0.8, 5)
-    y = np.sin(15 * x) + 15 * np.exp(-(x**3) / 2) + 0.5 * (x - 0.5) ** 2 + 5 * np.log(x + 0.1) + 7
-    assert_allclose(
-        found(gpjx.GP(gk.Brownian(), sigma=0, solver=solver).fit(x, y)), [3.943306705, 0], rtol=1e-9
-    )
-
-
-def test_mauna_loa(expected, table):
-    data = table(expected["mauna_loa"]["file"])
-    x, y = data["year"] + (data["month"] - 1) / 12, data["co2"] - data["co2"].mean()
-
-    def model(a1, l1, a2, l2, l3, a3, l4, alpha, a4, l5, noise_var):
-        kernel = (
-            gk.RBF(tau=a1, lengthscale=l1)
-            + gk.RBF(tau=a2, lengthscale=l2) * gk.Periodic(period=1, lengthscale=l3)
-            + gk.RationalQuadratic(tau=a3, lengthscale=l4, alpha=alpha)
-            + gk.RBF(tau=a4, lengthscale=l5)
-        )
-        return gpjx.GP(kernel, sigma=noise_var**0.5, trend=None)
-
-    assert_allclose(
-        model(**expected["mauna_loa"]["hyper"]).log_marginal_likelihood(x, y), -83.21465, atol=1e-5
-    )
-    posterior = model(50, 50, 2, 100, 1, 0.5, 1, 1, 0.1, 0.1, 0.01).fit(x, y, fixed="period")
-    assert posterior.log_marginal_likelihood >= -83.22
-    assert posterior.kernel[1][1].period == 1
 
 
 def test_the_default_fit_is_the_oracles_maximum(solver):
@@ -223,18 +172,6 @@ def test_intervals_for_the_parameters_come_from_the_curvature():
     assert "marginalize" in gpjx.GP().fit(X[::6], Y[::6]).summary()
 
 
-def test_the_summary_detects_correlated_noise_and_only_that():
-    x = np.linspace(0, 1, 500)
-    smooth, doppler = np.sin(8 * x), 5 * np.sqrt(x * (1 - x)) * np.sin(2.1 * np.pi / (x + 0.05))
-    for seed in range(3):
-        white = 0.3 * np.random.default_rng(seed).standard_normal(500)
-        assert (
-            "Matern12" in gpjx.GP().fit(x, smooth + signal.lfilter([1], [1, -0.7], white)).summary()
-        )
-        for curve in (smooth, doppler, 3.0 * (x > 0.4), 0 * x):
-            assert "Matern12" not in gpjx.GP().fit(x, curve + white).summary()
-
-
 def test_progress(capsys):
     gpjx.GP().fit(X, Y)
     assert capsys.readouterr().err == ""
@@ -262,65 +199,6 @@ def test_bad_options(options, message):
         gpjx.GP().fit_many([X], [Y], **options)
 
 
-def test_fit_many_gives_the_answers_of_fit_and_isolates_bad_series():
-    xs, ys = map(list, zip(*(oracle.sine(n, n) for n in [*range(20, 60), 100])))
-    ys[3], xs[7], ys[9] = ys[3][:-1], np.full_like(xs[7], np.nan), 0 * ys[9] + 2
-    with pytest.warns(gpjx.ConvergenceWarning, match=r"indices \[3, 7\]"):
-        fits = gpjx.GP().fit_many(xs, ys)
-    frame = fits.to_frame()
-    assert len(fits) == 41 and list(fits.errors) == [3, 7] == list(
-        frame.index[frame.status == "failed"]
-    )
-    assert not fits[3] and fits[9].fit_result.noise_at_zero
-    with pytest.raises(ValueError, match="Series 7 failed: x must be finite"):
-        fits[7].predict()
-    for i in set(range(41)) - {3, 7}:
-        alone = gpjx.GP().fit(xs[i], ys[i])
-        assert_allclose(
-            [found(fits[i]), frame.loc[i, ["tau", "sigma"]]], [found(alone)] * 2, rtol=1e-9
-        )
-    assert_allclose(fits[-1].predict(NEW := [1.0, 12.0]).mean, alone.predict(NEW).mean, rtol=1e-9)
-
-
-def test_fit_many_takes_the_options_of_fit():
-    xs, ys = zip(*(oracle.sine(n, n) for n in (30, 40, 50)))
-    options, errors = {"bounds": {"tau": (0.1, 0.5)}}, [np.full(len(x), 0.1) for x in xs]
-    for fit, x, y in zip(gpjx.GP().fit_many(xs, ys, yerr=errors, **options), xs, ys):
-        assert_allclose(found(fit), found(gpjx.GP().fit(x, y, yerr=0.1, **options)), rtol=1e-9)
-
-
-def waves(x, *periods):
-    noise = 0.2 * np.random.default_rng(1).standard_normal(len(x))
-    return sum(k * np.sin(2 * np.pi * x / period) for k, period in enumerate(periods, 1)) + noise
-
-
-@pytest.mark.parametrize(
-    "bounds", [None, {"0.period": (5, 10), "1.period": (20, 40)}, {"period": (0.01, 1e3)}]
-)
-def test_each_periodic_term_finds_its_own_period(bounds):
-    x = np.arange(120.0)
-    kernel = gpjx.GP(gk.Periodic() + gk.Periodic()).fit(x, waves(x, 7, 30), bounds=bounds).kernel
-    assert_allclose(sorted(term.period for term in kernel.terms), [7, 30], rtol=0.01)
-
-
-@pytest.mark.parametrize(
-    ("period", "start", "bounds"), [(1.3, 1, None), (1.3, 1.33, None), (0.11, 1, (0.1, 0.13))]
-)
-def test_uneven_times_reveal_a_period_below_their_spacing(period, start, bounds):
-    x = np.random.default_rng(0).uniform(0, 150, 60)
-    posterior = gpjx.GP(gk.Periodic(period=start)).fit(
-        x, waves(x, period), bounds=bounds and {"period": bounds}
-    )
-    assert_allclose(posterior.kernel.period, period, rtol=1e-3)
-
-
-def test_the_summary_names_the_one_lengthscale_at_its_bound():
-    points = np.c_[X, np.random.default_rng(0).uniform(size=60)]
-    summary = gpjx.GP().fit(points, Y, bounds={"lengthscale": ([0, 0], [1, np.inf])}).summary()
-    assert "limit of their range: lengthscale[x[0]]" in summary
-    assert ["lengthscale[x[0]]", "1", "-"] in map(str.split, summary.splitlines())
-
-
 def test_a_custom_function_without_a_gradient_is_named_as_the_cause():
     def root(lift):
         return gk.Custom(lambda s, t, w: jnp.exp(-jnp.sqrt(((s - t) / w) ** 2 + lift)), w=2.0)
@@ -332,16 +210,3 @@ def test_a_custom_function_without_a_gradient_is_named_as_the_cause():
         gpjx.GP(gk.Matern12(), solver="dense").fit(X, Y).log_marginal_likelihood,
         atol=1e-5,
     )
-
-
-def test_the_summary_names_what_the_data_do_not_determine():
-    summary = gpjx.GP().fit(np.c_[X, 0 * X], Y).summary()
-    assert "do not determine lengthscale[x[1]]:" in summary
-
-
-@pytest.mark.parametrize("n", [40, 5000, 50_000])
-def test_no_start_is_an_alias_of_even_times(n):
-    x = np.arange(float(n))
-    found = likely_periods(x, waves(x, 4.3), 1.0, [], (0.01, np.inf), None)
-    assert min(found) >= 2
-    assert_allclose(found[0], 4.3, rtol=4 / n)

@@ -11,8 +11,6 @@ import pytest
 
 import gpjx
 
-BRIEFLY = "--xla_backend_optimization_level=0"  # Compilation is most of the time.
-
 
 @pytest.mark.parametrize("processes", [1, 2])
 def test_a_mesh_gives_the_single_device_answers(processes):
@@ -20,7 +18,7 @@ def test_a_mesh_gives_the_single_device_answers(processes):
         port = server.getsockname()[1]
     here = Path(__file__).parent
     options = {
-        "env": {**os.environ, "PYTHONPATH": str(here.parent), "XLA_FLAGS": BRIEFLY},
+        "env": {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, here.parents[:2]))},
         "stdout": subprocess.PIPE,
         "text": True,
     }

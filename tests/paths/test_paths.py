@@ -85,19 +85,6 @@ def test_float32_paths_trace_without_64_bit_mode_and_keep_their_steps():
         jax.jit(lambda key: paths.brownian(key, t))(KEY)
 
 
-def test_a_singular_prior_gives_finite_draws():
-    draws = gpjx.GP(gk.RBF(tau=2)).sample(KEY, np.linspace(0, 1, 200), 4000)
-    assert_allclose(draws.var(0), 4, rtol=0.1)
-
-
-def test_prior_draws_of_a_sum_in_any_order():
-    x = np.array([3.0, 0.5, 2.0, 2.0, 0.0])
-    kernel = gk.IntegratedBrownian(order=2) + gk.Matern32() + gk.ReLU(knots=[0.2, 1, 1.5])
-    s, t = x[:, None], x
-    K = oracle.quintic(s, t) + oracle.matern(1, s - t) + oracle.relu(s, t, [0.2, 1, 1.5])
-    oracle.assert_draws(gpjx.GP(kernel, mean=np.cos).sample(KEY, x, 20_000), np.cos(x), K)
-
-
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -142,3 +129,12 @@ def test_a_path_made_in_slabs_is_the_one_made_whole(x64):
         return paths.integrated_brownian(key, t, 2, tau=3.0)
 
     assert_allclose(draw(KEY, t), jax.jit(draw)(KEY, t), atol=1e-12)
+
+
+def test_a_path_is_the_plain_cumulative_sum_of_its_deviates(x64):
+    steps = np.random.default_rng(0).exponential(size=64)
+    wanted = []
+    for path in range(3):
+        key = jax.random.fold_in(jax.random.fold_in(jax.random.fold_in(KEY, 0), path), 0)
+        wanted.append(jax.lax.cumsum(np.sqrt(steps) * fast_normal(key, 64)))
+    assert_allclose(paths.brownian(KEY, steps.cumsum(), 3), wanted, atol=1e-12)

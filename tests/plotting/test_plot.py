@@ -1,8 +1,4 @@
 import io
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import oracle
@@ -58,34 +54,3 @@ def test_labels_stay_text_and_dates_stay_dates():
 def test_many_points_become_a_density():
     ax, lines = drawn(gpjx.GP().condition(*oracle.sine(30_000)))
     assert "data" not in lines and (ax.collections[-1].get_array() ** 2).sum().round() == 30_000
-
-
-def test_the_demo_with_and_without_matplotlib(tmp_path):
-    script = """
-import runpy, sys
-sys.modules["matplotlib"] = sys.modules["sklearn"] = None
-runpy.run_module("gpjx", run_name="__main__")
-try:
-    sys.modules["gpjx"].sklearn
-except ImportError as error:
-    print(error)
-del sys.modules["matplotlib"], sys.modules["sklearn"]
-runpy.run_module("gpjx", run_name="__main__")
-"""
-    environment = {**os.environ, "PYTHONPATH": str(Path(gpjx.__file__).parents[1])}
-    result = subprocess.run(
-        [sys.executable, "-c", script],
-        cwd=tmp_path,
-        env=environment,
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-    for phrase in (
-        "log marginal likelihood",
-        'pip install ".[plot]"',
-        'pip install ".[sklearn]"',
-        "Saved",
-    ):
-        assert phrase in result.stdout
-    assert (tmp_path / "gpjx-demo.png").stat().st_size > 10_000

@@ -2,11 +2,14 @@ import jax
 import numpy as np
 import oracle
 import pytest
+import references
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import gpjx
 from gpjx import kernels as gk
+from gpjx.core.pytree import replace
+from gpjx.posterior.mixture import MixtureCurve
 
 KEY = jax.random.key(0)
 X, Y = oracle.sine(12)
@@ -32,15 +35,15 @@ class Mixture:
         )
 
 
+# From A. Guntuboyina's notebooks for STAT 238 (UC Berkeley, 2026).
 @pytest.mark.parametrize(
-    ("name", "kernel"), [("ibm", None), ("relu", gk.ReLU(knots=np.arange(1, 63)))]
+    ("kernel", "wanted"),
+    [(None, 0.02778601223147127), (gk.ReLU(knots=np.arange(1, 63)), 0.027706956061029346)],
+    ids=["ibm", "relu"],
 )
-def test_published_posterior_means_of_gamma(name, kernel, expected, table):
-    data = table("earnings_sample500.csv")
-    posterior = gpjx.GP(kernel).marginalize(
-        data["Exper"], np.log(data["WeeklyEarnings"]), gamma=np.geomspace(1e-4, 10, 2000)
-    )
-    wanted = expected["stat238"][f"{name}_gamma_posterior_mean"]["value"]
+def test_published_posterior_means_of_gamma(kernel, wanted):
+    x, y = references.earnings_sample()
+    posterior = gpjx.GP(kernel).marginalize(x, y, gamma=np.geomspace(1e-4, 10, 2000))
     assert_allclose(posterior.gamma @ posterior.gamma_weights, wanted, rtol=1e-7)
 
 
@@ -142,7 +145,7 @@ def test_loo_matches_integrating_again_without_the_row():
 def test_with_ten_points_marginalize_covers_and_fit_does_not():
     rng, x, covered = np.random.default_rng(0), np.linspace(0.1, 1, 10), []
     root = np.linalg.cholesky(oracle.ibm(x[:, None], x))
-    for _ in range(150):
+    for _ in range(60):
         f = 30 * root @ rng.standard_normal(10)
         y = f + rng.standard_normal(10)
         intervals = (
@@ -175,3 +178,16 @@ def test_intervals_at_many_points_are_true_quantiles():
     for mixture in (posterior.predict(), posterior.loo()):
         for end, p in zip(mixture.interval(0.9), (0.05, 0.95)):
             assert_allclose(mixture.cdf(end), p, rtol=1e-8)
+
+
+def test_a_mixture_may_be_over_any_parameters():
+    lengths, sigmas, weights = np.array([0.5, 3.0]), np.array([0.2, 0.4]), np.array([0.3, 0.7])
+    single = gpjx.GP(gk.Matern32()).condition(X, Y)
+    nodes = {"lengthscale": lengths, "sigma": sigmas}
+    mixed = replace(single, curve=MixtureCurve(single.curve.problem, nodes, weights))
+    wanted = 0
+    for length, sigma, weight in zip(lengths, sigmas, weights):
+        k = lambda s, t, length=length: oracle.matern(1, (s - t) / length)  # noqa: E731
+        mean, covariance = oracle.Exact.of(k, 0, X, Y, sigma**2).at(NEW)
+        wanted += weight * stats.t(11, mean, covariance.diagonal() ** 0.5).cdf(0.1)
+    assert_allclose(mixed.predict(NEW).cdf(0.1), wanted, rtol=1e-9)

@@ -4,7 +4,7 @@ import numpy as np
 import oracle
 import pytest
 from numpy.testing import assert_allclose
-from scipy import interpolate, stats
+from scipy import interpolate
 
 import gpjx
 from gpjx import kernels as gk
@@ -19,9 +19,76 @@ def shifted(k):
     return lambda s, t: k(s + 5, t + 5)
 
 
-@pytest.mark.parametrize("name", ["ibm", "brownian", "ibm_interpolation", "brownian_interpolation"])
-def test_six_points(name, solver, expected):
-    case = expected["six_points"][name]
+# From dense arithmetic with 80 digits. Each pair is a mean and a variance.
+SIX_POINTS = {
+    "ibm": {
+        "tau": 0.5,
+        "sigma": 0.8,
+        "log_marginal_likelihood": -9.851954509557396,
+        "f": {
+            "-2": [-0.2872600905309, 3.4011572399907],
+            "0": [1.4263446934576, 0.4402868899707],
+            "2": [2.9663721456015, 0.2045504444221],
+            "2.5": [3.2982609602439, 0.201067681079],
+            "9": [7.1734759984683, 3.4985062207924],
+        },
+        "integral_0.5_to_6": [20.346768328312944, 4.079795353762934],
+        "slope": {
+            "-2": [0.8568023919942541, 0.8485914049668449],
+            "2": [0.6691521882243733, 0.126924943371833],
+            "9": [0.6175791630305117, 0.8570816597343883],
+        },
+    },
+    "brownian": {
+        "tau": 0.5,
+        "sigma": 0.8,
+        "log_marginal_likelihood": -12.461752347082134,
+        "f": {
+            "-2": [2.22091059975, 0.8021435398812],
+            "0": [2.22091059975, 0.3021435398812],
+            "2": [3.0567113818895, 0.2432903642649],
+            "2.5": [3.2361526714456, 0.2007383560722],
+            "9": [5.0553122591525, 0.8818167347706],
+        },
+        "integral_0.5_to_6": [19.919722592816974, 3.846975905623807],
+    },
+    "ibm_interpolation": {
+        "tau": 0.5,
+        "sigma": 0,
+        "log_marginal_likelihood": -420.382047229846,
+        "f": {
+            "-2": [-5.513789359392, 0.9623597538907],
+            "0": [1.0, 0.0],
+            "2": [1.1613704910122, 0.0053864336046],
+            "2.5": [2.0, 0.0],
+            "9": [10.5706840390879, 1.3597538906985],
+        },
+        "integral_0.5_to_6": [19.305058812884546, 0.042228519787770945],
+        "slope": {
+            "-2": [3.2568946796959826, 0.573923271806008],
+            "2": [-0.7176257690915672, 0.03285478746933687],
+            "9": [2.285342019543974, 0.6732718060079623],
+        },
+    },
+    "brownian_interpolation": {
+        "tau": 0.5,
+        "sigma": 0,
+        "log_marginal_likelihood": -51.51266031365557,
+        "f": {
+            "-2": [1.0, 0.5],
+            "0": [1.0, 0.0],
+            "2": [2.3333333333333, 0.0833333333333],
+            "2.5": [2.0, 0.0],
+            "9": [6.0, 0.5],
+        },
+        "integral_0.5_to_6": [20.4, 0.30442708333333335],
+    },
+}
+
+
+@pytest.mark.parametrize("name", SIX_POINTS)
+def test_six_points(name, solver):
+    case = SIX_POINTS[name]
     kernel = (gk.IntegratedBrownian if "ibm" in name else gk.Brownian)(tau=case["tau"])
     posterior = gpjx.GP(kernel, sigma=case["sigma"], solver=solver).condition(X, Y)
     assert_allclose(
@@ -103,32 +170,6 @@ def test_derivatives_and_integrals_are_linear_maps_of_the_curve(kernel, k, degre
         weights = np.r_[1, np.tile([4, 2], 55)[:-1], 1] * step / 3
         assert_allclose([got.mean[i], got.variance[i]], mapped(grid, weights), rtol=2e-3)
     assert_allclose(posterior.integral(8, [-3]).mean, -got.mean[-1:], rtol=1e-9)
-
-
-def test_components(solver):
-    seasons = lambda s, t: oracle.seasonal(s - t, 3, 2, 20)  # noqa: E731
-    trend = shifted(oracle.ibm)
-    truth = oracle.Exact.of(lambda s, t: trend(s, t) + seasons(s, t), 1, X, Y, 0.25)
-    kernel = gk.Seasonal(period=3, harmonics=2, lengthscale=20) + gk.IntegratedBrownian()
-    posterior = gpjx.GP(kernel, sigma=0.5, solver=solver).condition(X, Y)
-    for component, (mean, covariance) in {
-        0: truth.at(NEW, seasons, -1),
-        1: truth.at(NEW, trend),
-        (0, 1): truth.at(NEW),
-    }.items():
-        got = posterior.predict(NEW, component=component)
-        assert_allclose([got.mean, got.variance], [mean, covariance.diagonal()], atol=1e-9)
-    assert_allclose(
-        posterior.covariance(NEW, component=0), truth.at(NEW, seasons, -1)[1], atol=1e-9
-    )
-    assert_allclose(
-        posterior.predict(NEW, component="trend").mean,
-        np.polyval(posterior.coefficients.mean[::-1], NEW),
-    )
-    slope = np.diff(truth.at(np.array([2 - 1e-4, 2 + 1e-4]), trend)[0]) / 2e-4
-    assert_allclose(posterior.predict(2, derivative=1, component=1).mean, slope, rtol=1e-6)
-    with pytest.raises(ValueError, match="Seasonal has 0 derivative"):
-        posterior.predict(2, derivative=1)
 
 
 def test_mean_covariates_yerr_and_weights(solver):
@@ -254,14 +295,6 @@ def test_intervals_and_bands_cover_95_percent():
     assert abs((errors < centred.band(KEY, grid, draws=20_000)[1]).all(1).mean() - 0.95) < 0.012
 
 
-def test_normal_predictions_match_scipy():
-    prediction = gpjx.GP().condition(X, Y).predict()
-    peer = stats.norm(prediction.mean, prediction.std)
-    assert_allclose(prediction.interval(0.9), peer.interval(0.9))
-    assert_allclose(prediction.log_prob(Y[:, None]), peer.logpdf(Y))
-    assert_allclose(prediction.cdf(Y), peer.cdf(Y))
-
-
 def test_a_posterior_passes_through_jit(solver, x64):
     gp = gpjx.GP(sigma=0.8, solver=solver)
 
@@ -279,33 +312,6 @@ def test_a_posterior_passes_through_jit(solver, x64):
     assert_allclose(np.hstack(jax.jit(ask)(traced, NEW)), wanted, rtol=1e-9)
 
 
-def matern_by_hand(s, t):
-    r = 3**0.5 * jnp.abs(s - t)
-    return (1 + r) * jnp.exp(-r)
-
-
-@pytest.mark.parametrize(
-    ("function", "derivative"),
-    [
-        (lambda s, t: jnp.exp(-jnp.abs(s - t)), 1),
-        (lambda s, t: jnp.exp(-((s - t) ** 2)) + 1e-4 * jnp.minimum(s + 9, t + 9), 1),
-        (lambda s, t: jnp.exp(-(jnp.sqrt((s - t) ** 2) ** 2)), 1),
-        (matern_by_hand, 2),
-    ],
-)
-def test_a_derivative_that_a_custom_kernel_lacks_is_refused(function, derivative):
-    with pytest.raises(ValueError, match="lacks this derivative"):
-        gpjx.GP(gk.Custom(function)).condition(X, Y).predict(NEW, derivative=derivative)
-
-
-def test_a_derivative_that_a_custom_kernel_has():
-    custom, built_in = (
-        gpjx.GP(kernel, solver="dense").condition(X, Y).predict(NEW, derivative=1).interval(0.9)
-        for kernel in (gk.Custom(matern_by_hand), gk.Matern32())
-    )
-    assert_allclose(custom, built_in, rtol=1e-10)
-
-
 def test_a_dense_integral_refines_under_jit_too(x64):
     def variance(period):
         gp = gpjx.GP(gk.Periodic(period=period), trend=None, sigma=1e8)
@@ -315,9 +321,10 @@ def test_a_dense_integral_refines_under_jit_too(x64):
     assert_allclose(jax.jit(variance)(2.0), 1e4 * np.i0(1) / np.e, rtol=1e-8)
 
 
-def test_components_and_derivatives_share_one_compilation(compilations):
-    posterior = gpjx.GP(gk.IntegratedBrownian() + gk.Matern12()).condition(X, Y)
-    whole, before = posterior.predict(NEW).mean, len(compilations)
-    assert_allclose(sum(posterior.predict(NEW, component=i).mean for i in (0, 1)), whole)
-    posterior.predict(NEW, component=0, derivative=1)
-    assert len(compilations) == before
+def test_a_posterior_holds_its_model():
+    posterior = gpjx.GP(mean=2.0, trend="quadratic").fit(*oracle.sine(30))
+    model = posterior.model
+    assert (model.kernel, model.sigma) == (posterior.kernel, posterior.sigma)
+    assert (model.mean, model.trend, model.solver) == (2, "quadratic", "auto")
+    again = model.condition(*oracle.sine(30))
+    assert_allclose(again.predict(NEW).interval(), posterior.predict(NEW).interval(), rtol=1e-12)

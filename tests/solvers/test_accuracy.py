@@ -34,13 +34,27 @@ def extended_likelihood(x, y, tau, sigma):
     return -0.5 * ((len(x) - 2) * np.log(2 * np.longdouble(np.pi)) + logs + squares)
 
 
-@pytest.mark.skipif(np.finfo(np.longdouble).eps > 1e-18, reason="no extended precision here")
-def test_a_million_points_from_too_smooth_to_interpolating():
+TAUS = 0.3 * np.array([1e-10, 1e-7, 1e-3, 1.0, 1e3])
+
+
+def million_points():
     rng = np.random.default_rng(0)
     x = np.sort(rng.uniform(0, 1e6, 10**6))
-    y = np.sin(x / 3e4) + 0.3 * rng.standard_normal(len(x))
-    taus = 0.3 * np.array([1e-10, 1e-7, 1e-3, 1.0, 1e3])
-    wanted = extended_likelihood(x, y, taus, 0.3).astype(float)
+    return x, np.sin(x / 3e4) + 0.3 * rng.standard_normal(len(x))
+
+
+@pytest.mark.optimised
+def test_a_million_points_from_too_smooth_to_interpolating():
+    (x, y), taus = million_points(), TAUS
+    # `extended_likelihood` takes a quarter of a minute, and x86's long double. To print these
+    # again, run this file with the tests' folder on the path.
+    wanted = [
+        -2902728.8753171717,
+        -214545.27059490635,
+        -230772.620912686,
+        -727816.7538399018,
+        -5680663.826245336,
+    ]
     for schedule in ("sequential", "lanes"):
         models = [
             gpjx.GP(gk.IntegratedBrownian(tau=tau), sigma=0.3, schedule=schedule) for tau in taus
@@ -145,8 +159,6 @@ def test_finite_priors_match_the_oracle_and_approach_the_flat_trend(solver):
 
 @schedules
 def test_many_blocks_agree_with_the_dense_solver(schedule, x64):
-    import jax
-
     x, y = oracle.sine(2500)
     covariates = np.random.default_rng(1).standard_normal((2500, 5))
 
@@ -199,6 +211,7 @@ def test_leave_one_out_under_jit_with_tied_inputs(x64):
     assert_allclose(jax.jit(lambda post: post.loo().mean)(post), post.loo().mean, atol=1e-10)
 
 
+@pytest.mark.optimised
 def test_the_dense_gradient_needs_under_five_matrices_whatever_the_columns(x64):
     n, d = 1200, 24
 
@@ -207,3 +220,7 @@ def test_the_dense_gradient_needs_under_five_matrices_whatever_the_columns(x64):
 
     compiled = jax.jit(jax.grad(value)).lower(np.ones(d), np.ones((n, d)), np.ones(n)).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < 5 * 8 * n**2
+
+
+if __name__ == "__main__":
+    print(extended_likelihood(*million_points(), TAUS, 0.3).astype(float).tolist())

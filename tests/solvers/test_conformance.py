@@ -1,6 +1,7 @@
 """Every kernel through every solver and schedule, against the NumPy oracle."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +17,8 @@ KNOTS = np.array([1.0, 2.2, 2.3, 4.0, 6.5])
 
 
 class Case(NamedTuple):
-    kernel: Any  # Of an amplitude a and a unit of length u.
-    formula: Any  # Of s, t and u, at a = 1.
+    kernel: Callable  # Of an amplitude a and a unit of length u.
+    formula: Callable  # Of s, t and u, at a = 1.
     degree: int
     fast: bool = True
     shiftable: bool = True
@@ -133,11 +134,6 @@ NEW = np.array([9.0, 0.2, 3.3, 3.3, 5.0])
 P = np.array([0.8, 1.3, 0.4])  # a, u and sigma
 
 
-def briefly_compiled(function):
-    """For fourteen rows, optimising the machine code is most of a test's time."""
-    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
-
-
 def data(seed):
     """Unsorted, with a tie, a missing value and weights."""
     rng = np.random.default_rng(seed)
@@ -197,7 +193,7 @@ def test_jit_vmap_and_grad_match_the_oracle(case, route, x64):
         return value, slopes, answers(model(case, route, p), x, y, w)[1:]
 
     ps, batch = np.array([P, P * [2, 0.35, 0.5]]), [data(0), data(1)]
-    results = briefly_compiled(jax.vmap(traced))(ps, *map(np.array, zip(*batch)))
+    results = jax.jit(jax.vmap(traced))(ps, *map(np.array, zip(*batch)))
     for i, (p, (x, y, w)) in enumerate(zip(ps, batch)):
         value, (by_p, by_x, by_y), (mean, variance) = jax.tree.map(
             lambda a, i=i: np.asarray(a)[i], results
@@ -218,7 +214,7 @@ def test_jit_vmap_and_grad_match_the_oracle(case, route, x64):
 @pytest.mark.parametrize("route", ROUTES.values(), ids=ROUTES)
 def test_second_derivatives(route, x64):
     case, (x, y, w) = CASES["Matern32"]._replace(degree=0), data(0)
-    hessian = briefly_compiled(
+    hessian = jax.jit(
         jax.hessian(lambda p: model(case, route, p).log_marginal_likelihood(x, y, weights=w))
     )(P)
 
@@ -241,7 +237,7 @@ def test_gradients_of_predictions_and_draws(solver, x64):
         return mean.sum() + covariance.trace()
 
     v = np.append(P, 0.0)
-    assert_allclose(briefly_compiled(jax.grad(total))(v), oracle.difference(truth, v), rtol=1e-6)
+    assert_allclose(jax.jit(jax.grad(total))(v), oracle.difference(truth, v), rtol=1e-6)
 
     def draw(scale, key):  # Scaling y, tau and sigma together scales each draw.
         gp = model(case, {"solver": solver}, P * jnp.array([scale, 1, scale]))
@@ -250,6 +246,6 @@ def test_gradients_of_predictions_and_draws(solver, x64):
         )
 
     keys = jax.random.split(jax.random.key(0), 2)
-    values, slopes = briefly_compiled(jax.vmap(jax.value_and_grad(draw), (None, 0)))(1.0, keys)
+    values, slopes = jax.jit(jax.vmap(jax.value_and_grad(draw), (None, 0)))(1.0, keys)
     assert_allclose(slopes, values, rtol=1e-7)
     assert values[0] != values[1]

@@ -167,3 +167,19 @@ def test_named_lengthscales_go_to_their_columns_and_are_saved(tmp_path):
     )
     with pytest.raises(ValueError, match=r"lengthscale is for \['b', 'a'\]"):
         named.condition(frame.rename(columns={"b": "c"}), Y)
+
+
+def keys(record):
+    """Every key of a record, with the keys that lead to it."""
+    if isinstance(record, tuple):
+        return set().union(*map(keys, record))
+    if isinstance(record, dict):
+        return {*record, *(f"{key}.{inner}" for key in record for inner in keys(record[key]))}
+    return set()
+
+
+def test_save_writes_the_keys_of_its_format_version(tmp_path):
+    gpjx.save(every_kind(), tmp_path / "file")
+    kept = FORMATS / f"version-{gpjx.storage.VERSION}.npz"
+    now, then = (archive.loads(path.read_bytes()) for path in (tmp_path / "file", kept))
+    assert keys(now) == keys(then)
