@@ -5,15 +5,18 @@ import importlib
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from benchmarks import harness, jobs
 from benchmarks.harness import duration
 
+if TYPE_CHECKING:  # Each contestant's process imports this module, and must stay light.
+    from matplotlib.figure import Figure
+
 STUDIES = ("sampling", "regression", "sweep")
 
 
-def _races(rows: list[str], rounds: int, figure: Any) -> tuple[Any, str]:
+def _races(rows: list[str], rounds: int, figure: "Figure") -> tuple[object, str]:
     results = []
     for job in (job for job in jobs.jobs() if job.row in rows):
         results.append(result := harness.race(job, rounds))

@@ -13,12 +13,12 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-Call = Callable[[], Any]
+Call = Callable[[], object]
 
 
 @dataclasses.dataclass
@@ -28,9 +28,9 @@ class Job:
     row: str
     title: str
     target: float
-    data: Callable[[], tuple[Any, ...]]
+    data: Callable[[], tuple[object, ...]]
     contestants: dict[str, Callable[..., Call]]
-    judge: Callable[[Any, Any], str]
+    judge: Callable[[np.ndarray, np.ndarray], str]
     """Given our answer and a peer's, describe how they compare, or raise `AssertionError`."""
 
 
@@ -42,7 +42,7 @@ class R:
             raise ImportError("R is not installed")
         self.folder, self.expression = tempfile.TemporaryDirectory(), answer
         command = ["R", "--no-echo", "--no-save"]
-        pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self.process = subprocess.Popen(command, text=True, cwd=self.folder.name, **pipes)
         for name, values in arrays.items():
             np.asarray(values, float).tofile(Path(self.folder.name, name))
@@ -81,7 +81,7 @@ def seconds(call: Call, at_least: float = 0.0) -> float:
     return statistics.median(times)
 
 
-def _serve(pipe: Any, job: Job, name: str) -> None:
+def _serve(pipe: Connection, job: Job, name: str) -> None:
     try:
         call = job.contestants[name](*job.data())
         start = time.perf_counter()
@@ -99,9 +99,9 @@ def _serve(pipe: Any, job: Job, name: str) -> None:
     pipe.send(_peak_mb())
 
 
-def race(job: Job, rounds: int) -> dict[str, Any]:
+def race(job: Job, rounds: int) -> dict[str, object]:
     context, pipes, answers = multiprocessing.get_context("spawn"), {}, {}
-    entries: dict[str, dict[str, Any]] = {}
+    entries: dict[str, dict[str, object]] = {}
     for name in job.contestants:
         pipe, theirs = context.Pipe()
         context.Process(target=_serve, args=(theirs, job, name), daemon=True).start()
@@ -138,7 +138,7 @@ def race(job: Job, rounds: int) -> dict[str, Any]:
     }
 
 
-def environment() -> dict[str, Any]:
+def environment() -> dict[str, object]:
     import jax
 
     installed = {d.name.lower(): d.version for d in importlib.metadata.distributions()}

@@ -6,17 +6,22 @@ Libraries are imported inside the functions, so that each process loads only its
 import os
 import subprocess
 import sys
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from benchmarks.harness import Call, Job, R
 
+if TYPE_CHECKING:
+    import gpjx
+
 MATERN = np.array([1.3, 2.0, 0.4])  # tau, lengthscale, sigma
 
 
-def _jax() -> Any:
+def _jax() -> ModuleType:
     import jax
 
     jax.config.update("jax_enable_x64", True)
@@ -27,10 +32,10 @@ def _on_gpu() -> bool:
     return os.environ.get("JAX_PLATFORMS") == "cuda"
 
 
-def _compiled(function: Any, gradient: bool, *arguments: np.ndarray) -> Call:
+def _compiled(function: Callable[..., object], gradient: bool, *arguments: np.ndarray) -> Call:
     jax = _jax()
 
-    def with_gradient(*arguments: Any) -> Any:
+    def with_gradient(*arguments: np.ndarray) -> object:
         value, slope = jax.value_and_grad(function)(*arguments)
         return jax.numpy.append(value, slope)
 
@@ -57,13 +62,13 @@ def irregular(n: int) -> tuple[np.ndarray, np.ndarray]:
     return x, np.sin(x / 2) + 0.5 * rng.standard_normal(n)
 
 
-def _gpjx_matern(p: Any) -> Any:
+def _gpjx_matern(p: np.ndarray) -> "gpjx.GP":
     import gpjx
 
     return gpjx.GP(gpjx.kernels.Matern32(tau=p[0], lengthscale=p[1]), sigma=p[2], trend=None)
 
 
-def _tinygp_matern(p: Any, x: Any) -> Any:
+def _tinygp_matern(p: np.ndarray, x: np.ndarray) -> object:
     import tinygp
 
     kernel, options = (
@@ -73,7 +78,7 @@ def _tinygp_matern(p: Any, x: Any) -> Any:
     return tinygp.GaussianProcess(kernel, x, diag=p[2] ** 2, assume_sorted=True, **options)
 
 
-def _smolgp_matern(p: Any, x: Any) -> Any:
+def _smolgp_matern(p: np.ndarray, x: np.ndarray) -> object:
     import smolgp
 
     options = {"solver": smolgp.solvers.ParallelStateSpaceSolver} if _on_gpu() else {}
@@ -82,13 +87,13 @@ def _smolgp_matern(p: Any, x: Any) -> Any:
     )
 
 
-def _celerite_matern(library: Any, p: Any, x: Any) -> Any:
+def _celerite_matern(library: ModuleType, p: np.ndarray, x: np.ndarray) -> object:
     gp = library.GaussianProcess(library.terms.Matern32Term(sigma=p[0], rho=p[1], eps=1e-5))
     gp.compute(x, diag=p[2] ** 2, check_sorted=False)
     return gp
 
 
-def gpjx_likelihood(gradient: bool, x: Any, y: Any) -> Call:
+def gpjx_likelihood(gradient: bool, x: np.ndarray, y: np.ndarray) -> Call:
     import gpjx  # noqa: F401
 
     return _compiled(
@@ -96,21 +101,23 @@ def gpjx_likelihood(gradient: bool, x: Any, y: Any) -> Call:
     )
 
 
-def gpjx_likelihood_numpy(x: Any, y: Any) -> Call:
+def gpjx_likelihood_numpy(x: np.ndarray, y: np.ndarray) -> Call:
     return partial(_gpjx_matern(MATERN).log_marginal_likelihood, x, y)
 
 
-def jax_peer_likelihood(build: Any, gradient: bool, x: Any, y: Any) -> Call:
+def jax_peer_likelihood(
+    build: Callable[..., object], gradient: bool, x: np.ndarray, y: np.ndarray
+) -> Call:
     return _compiled(lambda p, x, y: build(p, x).log_probability(y), gradient, MATERN, x, y)
 
 
-def celerite_likelihood(x: Any, y: Any) -> Call:
+def celerite_likelihood(x: np.ndarray, y: np.ndarray) -> Call:
     import celerite2
 
     return lambda: _celerite_matern(celerite2, MATERN, x).log_likelihood(y)
 
 
-def celerite_jax_likelihood(gradient: bool, x: Any, y: Any) -> Call:
+def celerite_jax_likelihood(gradient: bool, x: np.ndarray, y: np.ndarray) -> Call:
     _jax()
     import celerite2.jax
 
@@ -123,18 +130,20 @@ def celerite_jax_likelihood(gradient: bool, x: Any, y: Any) -> Call:
     )
 
 
-def gpjx_posterior(traced: bool, x: Any, y: Any) -> Call:
+def gpjx_posterior(traced: bool, x: np.ndarray, y: np.ndarray) -> Call:
     import gpjx  # noqa: F401
 
-    def moments(p: Any, x: Any, y: Any) -> Any:
+    def moments(p: np.ndarray, x: np.ndarray, y: np.ndarray) -> object:
         prediction = _gpjx_matern(p).condition(x, y).predict()
         return prediction.mean, prediction.variance
 
     return _compiled(moments, False, MATERN, x, y) if traced else partial(moments, MATERN, x, y)
 
 
-def jax_peer_posterior(build: Any, options: dict[str, Any], x: Any, y: Any) -> Call:
-    def moments(p: Any, x: Any, y: Any) -> Any:
+def jax_peer_posterior(
+    build: Callable[..., object], options: dict[str, object], x: np.ndarray, y: np.ndarray
+) -> Call:
+    def moments(p: np.ndarray, x: np.ndarray, y: np.ndarray) -> object:
         conditioned = build(p, x).condition(y, **options)[1]
         return conditioned.loc, conditioned.variance
 
@@ -184,21 +193,21 @@ def earnings() -> tuple[np.ndarray, np.ndarray]:
     return men.experience.to_numpy(float), np.log(men.wage.to_numpy())
 
 
-def gpjx_fit(at: Any, x: Any, y: Any) -> Call:
+def gpjx_fit(at: np.ndarray | None, x: np.ndarray, y: np.ndarray) -> Call:
     import gpjx
 
-    def call() -> Any:
+    def call() -> object:
         prediction = gpjx.GP().fit(x, y).predict(at)
         return prediction.mean, *prediction.interval(0.95)
 
     return call
 
 
-def smooth_spline(x: Any, y: Any) -> Call:
+def smooth_spline(x: np.ndarray, y: np.ndarray) -> Call:
     return R("smooth.spline(x, y, all.knots = TRUE)", "predict(result, x)$y", x=x, y=y)
 
 
-def bam(knots: int, at: Any, x: Any, y: Any) -> Call:
+def bam(knots: int, at: np.ndarray | None, x: np.ndarray, y: np.ndarray) -> Call:
     fit = f'bam(y ~ s(x, bs = "cr", k = {knots}), discrete = TRUE)'
     answer = "with(result, c(fit, fit - 1.96 * se.fit, fit + 1.96 * se.fit))"
     code = f"predict({fit}, data.frame(x = at), se.fit = TRUE)"
@@ -212,17 +221,17 @@ def many_series() -> tuple[list[np.ndarray], list[np.ndarray]]:
 
 
 class _Curves:
-    def __init__(self, fits: Any) -> None:
+    def __init__(self, fits: "Sequence[gpjx.Posterior]") -> None:
         self.answer = lambda: np.concatenate([fit.predict().mean for fit in fits[:50]])
 
 
-def gpjx_many(xs: Any, ys: Any) -> Call:
+def gpjx_many(xs: list[np.ndarray], ys: list[np.ndarray]) -> Call:
     import gpjx
 
     return lambda: _Curves(gpjx.GP().fit_many(xs, ys))
 
 
-def smooth_splines(xs: Any, ys: Any) -> Call:
+def smooth_splines(xs: list[np.ndarray], ys: list[np.ndarray]) -> Call:
     setup = "id <- rep(seq_along(n), n); xs <- split(x, id); ys <- split(y, id)"
     answer = "unlist(Map(function(fit, x) predict(fit, x)$y, result[1:50], xs[1:50]))"
     arrays = {"x": np.concatenate(xs), "y": np.concatenate(ys), "n": np.array([len(x) for x in xs])}
@@ -248,10 +257,10 @@ def cloud(n: int) -> tuple[np.ndarray, ...]:
     )
 
 
-def gpjx_dense(theta: Any, X: Any, y: Any) -> Call:
+def gpjx_dense(theta: np.ndarray, X: np.ndarray, y: np.ndarray) -> Call:
     import gpjx
 
-    def value(theta: Any, X: Any, y: Any) -> Any:
+    def value(theta: np.ndarray, X: np.ndarray, y: np.ndarray) -> object:
         p = _jax().numpy.exp(theta)
         kernel = gpjx.kernels.RBF(tau=p[0] ** 0.5, lengthscale=p[1:-1])
         return gpjx.GP(kernel, sigma=p[-1] ** 0.5, trend=None).log_marginal_likelihood(X, y)
@@ -259,10 +268,10 @@ def gpjx_dense(theta: Any, X: Any, y: Any) -> Call:
     return _compiled(value, True, theta, X, y)
 
 
-def tinygp_dense(theta: Any, X: Any, y: Any) -> Call:
+def tinygp_dense(theta: np.ndarray, X: np.ndarray, y: np.ndarray) -> Call:
     import tinygp
 
-    def value(theta: Any, X: Any, y: Any) -> Any:
+    def value(theta: np.ndarray, X: np.ndarray, y: np.ndarray) -> object:
         p = _jax().numpy.exp(theta)
         return tinygp.GaussianProcess(
             p[0] * tinygp.kernels.ExpSquared(), X / p[1:-1], diag=p[-1]
@@ -271,7 +280,7 @@ def tinygp_dense(theta: Any, X: Any, y: Any) -> Call:
     return _compiled(value, True, theta, X, y)
 
 
-def sklearn_dense(theta: Any, X: Any, y: Any) -> Call:
+def sklearn_dense(theta: np.ndarray, X: np.ndarray, y: np.ndarray) -> Call:
     from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
     kernel = kernels.ConstantKernel() * kernels.RBF(np.ones(8)) + kernels.WhiteKernel()
@@ -279,7 +288,7 @@ def sklearn_dense(theta: Any, X: Any, y: Any) -> Call:
     return lambda: np.append(*model.log_marginal_likelihood(theta, True, clone_kernel=False))
 
 
-def gpytorch_dense(theta: Any, X: Any, y: Any) -> Call:
+def gpytorch_dense(theta: np.ndarray, X: np.ndarray, y: np.ndarray) -> Call:
     import gpytorch
     import torch
 
@@ -321,13 +330,13 @@ def grid(paths: int, steps: int) -> tuple[int, np.ndarray]:
 class _Variation:
     """The quadratic variation of paths on [0, 1], which is 1."""
 
-    def __init__(self, paths: Any) -> None:
+    def __init__(self, paths: np.ndarray) -> None:
         self.answer = lambda: float(
             ((paths[:, 1:] - paths[:, :-1]) ** 2).sum(1).mean() + (paths[:, 0] ** 2).mean()
         )
 
 
-def gpjx_paths(traced: bool, count: int, t: Any) -> Call:
+def gpjx_paths(traced: bool, count: int, t: np.ndarray) -> Call:
     import jax
 
     import gpjx
@@ -338,7 +347,7 @@ def gpjx_paths(traced: bool, count: int, t: Any) -> Call:
     return lambda: _Variation(jax.block_until_ready(draw(jax.random.key(0), t)))
 
 
-def array_paths(library: str, count: int, t: Any) -> Call:
+def array_paths(library: str, count: int, t: np.ndarray) -> Call:
     xp = __import__(library)
     rng, t = xp.random.default_rng(0), xp.asarray(t)
 
@@ -378,13 +387,13 @@ def regressors() -> tuple[np.ndarray, np.ndarray]:
     return X, 1 + X @ np.linspace(0.5, 2, 20) + rng.standard_normal(len(X))
 
 
-def gpjx_regression(X: Any, y: Any) -> Call:
+def gpjx_regression(X: np.ndarray, y: np.ndarray) -> Call:
     import gpjx
 
     return lambda: np.mean(gpjx.linear_regression(X, y).coefficients.interval(0.95), 0)
 
 
-def lstsq(X: Any, y: Any) -> Call:
+def lstsq(X: np.ndarray, y: np.ndarray) -> Call:
     H = np.column_stack([np.ones(len(X)), X])
     return lambda: np.linalg.lstsq(H, y)[0]
 
@@ -404,7 +413,7 @@ def new_process(code: str) -> Call:
     )
 
 
-def unrelated(*_: Any) -> str:
+def unrelated(*_: object) -> str:
     return "a yardstick, with no answer"
 
 

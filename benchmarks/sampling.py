@@ -1,10 +1,11 @@
 """Cumulative sums against Cholesky sampling, as the grid grows."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
+from matplotlib.figure import Figure
 
 from benchmarks.harness import duration, seconds, table
 from gpjx import kernels, paths
@@ -15,7 +16,9 @@ PROCESSES = {
 }
 
 
-def covariance_error(sample: Any, kernel: kernels.Kernel, count: int = 100_000) -> float:
+def covariance_error(
+    sample: Callable[..., np.ndarray], kernel: kernels.Kernel, count: int = 100_000
+) -> float:
     """The worst entry of a sample covariance on an irregular grid, in standard errors."""
     t = np.sort(np.random.default_rng(0).uniform(0, 2, 16))
     draws, K = sample(t, count), kernel.gram(t)
@@ -23,7 +26,7 @@ def covariance_error(sample: Any, kernel: kernels.Kernel, count: int = 100_000) 
     return float(np.abs((draws.T @ draws / count - K) / errors).max())
 
 
-def run(quick: bool, figure: Any) -> tuple[Any, str]:
+def run(quick: bool, figure: Figure) -> tuple[object, str]:
     key, results, ax = jax.random.key(0), [], figure.subplots()
     shared = [2**k for k in range(4, 7 if quick else 14)]
     longer = shared + [10**5, 10**6, 10**7] * (not quick)

@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -21,13 +20,13 @@ LONG = 15
 """A call of more seconds than this is timed once, with its compilation."""
 
 
-def _picture(posterior: Any) -> None:
+def _picture(posterior: gpjx.Posterior) -> None:
     gpjx.plot(posterior, (figure := Figure()).subplots())
     figure.savefig(io.BytesIO())
 
 
 def _questions(
-    posterior: Any, new: np.ndarray, folder: str, slope: Any
+    posterior: gpjx.Posterior, new: np.ndarray, folder: str, slope: int | tuple[int, ...]
 ) -> Iterator[tuple[str, Call]]:
     key, few, path = jax.random.key(0), new[:200], Path(folder, "saved.npz")
     yield "predict at the data", posterior.predict
@@ -107,7 +106,7 @@ def _cloud(n: int, folder: str) -> Iterator[tuple[str, Call]]:
     yield from _questions(gp.condition(X, y), new, folder, (1, 0, 0))
 
 
-def run(quick: bool, figure: Any) -> tuple[Any, str]:
+def run(quick: bool, figure: Figure) -> tuple[object, str]:
     results, texts = {}, []
     parts = {
         "One input": (_line, [103, 10_300, 1_030_000]),
