@@ -4,7 +4,6 @@ import contextlib
 import re
 import sys
 from pathlib import Path
-from typing import Any
 
 import jax
 import matplotlib.pyplot as plt
@@ -17,9 +16,9 @@ def blocks(page: Path) -> list[str]:
     return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
 
 
-def run(page: Path, folder: Path) -> dict[str, Any]:
+def run(page: Path, folder: Path) -> dict[str, object]:
     """Run a page from top to bottom in `folder`, and give its variables."""
-    variables: dict[str, Any] = {}
+    variables: dict[str, object] = {}
     plt.switch_backend("agg")
     try:
         with contextlib.chdir(folder):
