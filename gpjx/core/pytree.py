@@ -50,7 +50,8 @@ class Pytree:
         return jax.tree.map(_portable, vars(self), is_leaf=lambda node: isinstance(node, Pytree))
 
     def __repr__(self) -> str:
-        public = [name for name in self._leaf_fields + self._static_fields if name[0] != "_"]
+        fields = dataclasses.fields(self)  # type: ignore[arg-type]
+        public = [field.name for field in fields if field.repr and field.name[0] != "_"]
         values = {name: getattr(self, name) for name in public}
         shown = [f"{name}={_brief(value)}" for name, value in values.items() if value is not None]
         return f"{type(self).__name__}({', '.join(shown)})"

@@ -9,7 +9,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import ClassVar, NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -65,8 +65,13 @@ class Kernel(Parametric, abc.ABC):
         is_start_of_sum = isinstance(other, int) and other == 0
         return self if is_start_of_sum else _as_kernel(other)
 
-    def __rmul__(self, other: object) -> "Kernel":
+    def __rmul__(self, other: "Kernel") -> "Kernel":
         return _as_kernel(other)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, parameter: str) -> Array:
+            """A fitted kernel's class is not known, but its other attributes are parameters."""
 
     def __getitem__(self, index: int) -> "Kernel":
         """Part `index` of a sum or a product."""
@@ -145,7 +150,7 @@ class Kernel(Parametric, abc.ABC):
         return math.inf
 
     def stationary_blocks(self) -> list[markov.Block]:
-        """The state-space form of a stationary kernel. Sums, products and integrals follow."""
+        """The state-space form of a stationary kernel: see `markov.Block`."""
         raise NotImplementedError(f"{type(self).__name__} has no stationary state-space form.")
 
     def blocks(self, integral: bool = False) -> list[markov.Block]:

@@ -93,7 +93,7 @@ class Custom(Simple):
         self,
         function: KernelFunction,
         *,
-        tau: DataLike | None = None,
+        tau: DataLike | Parameter = Simple.declared["tau"],
         columns: int | str | Sequence[int | str] | None = None,
         **parameters: DataLike,
     ) -> None:

@@ -19,18 +19,25 @@ class Transition(NamedTuple):
 
 
 class Block(NamedTuple):
-    """One Markov process. A kernel's process is the sum of some independent blocks."""
+    """One Markov process. A kernel's process is the sum of its blocks' first states.
+
+    The covariances are whole: unlike `unit_covariance`, they include τ².
+
+    Attributes:
+        initial: Gives the covariance of the state at a time.
+        step: Gives the transitions for consecutive steps from s to t, which are arrays. Q must
+            not cancel at short steps.
+        drift: F. Row 0 of its k-th power reads the k-th derivative from the state.
+        rate: A bound on the size of F's eigenvalues.
+        holds_curvature: Whether a state is the second derivative, for which the filter takes a
+            safer update.
+    """
 
     initial: Callable[[Scalar], Unrolled]
-    """The covariance of the state at a time."""
     step: Callable[[Array, Array], Transition]
-    """The transitions for consecutive steps from s to t. Q must not cancel at short steps."""
     drift: Unrolled
-    """F. Row 0 of its k-th power reads the k-th derivative from the state."""
     rate: Scalar = 0.0
-    """A bound on the size of F's eigenvalues."""
     holds_curvature: bool = False
-    """Whether a state is the second derivative, for which the filter takes a safer update."""
 
     @property
     def size(self) -> int:

@@ -101,6 +101,8 @@ class Seasonal(Simple):
     is_stationary = True
 
     def __post_init__(self) -> None:
+        if self.lengthscale is None:
+            set_fields(self, lengthscale=self.kind_of("lengthscale"))  # As if it were left out.
         set_fields(self, harmonics=whole_number(self.harmonics, "harmonics", 1))
         super().__post_init__()
 

@@ -25,6 +25,7 @@ from gpjx.kernels.simple import Simple
 from gpjx.kernels.splines import line_to_interpolant
 from gpjx.linalg.unrolled import Unrolled
 from gpjx.parameters.extent import Extent, Range
+from gpjx.parameters.parameter import Parameter
 from gpjx.tables.column import Kind
 from gpjx.tables.read import read_columns
 from gpjx.tables.schema import Schema
@@ -59,7 +60,7 @@ class ReLU(Simple):
         self,
         *,
         knots: DataLike,
-        tau: DataLike | None = None,
+        tau: DataLike | Parameter = Simple.declared["tau"],
         columns: int | str | Sequence[int | str] | None = None,
     ) -> None:
         set_fields(self, tau=tau, columns=columns)

@@ -18,29 +18,34 @@ AMPLITUDE_RANGE = Range(0.5, 20.0)
 
 
 class Role(enum.Enum):
-    """What a parameter does in the model."""
+    """What a parameter does in the model.
+
+    Attributes:
+        AMPLITUDE: Times c, it multiplies its kernel by c². Its range is in units of the noise.
+        NOISE: The standard deviation of the noise.
+        LENGTH: The distance over which the curve changes.
+        PERIOD: The likelihood has many peaks in it, so a fit starts from those of a periodogram.
+        SHAPE: Anything else.
+    """
 
     AMPLITUDE = enum.auto()
-    """Multiplying it by c multiplies its kernel by c². Its range is in units of the noise."""
     NOISE = enum.auto()
-    """The standard deviation of the noise."""
     LENGTH = enum.auto()
-    """The distance over which the curve changes."""
     PERIOD = enum.auto()
-    """The likelihood has many peaks in it, so a fit starts from those of a periodogram."""
     SHAPE = enum.auto()
-    """Anything else."""
 
 
 class Parameter:
     """A number that a fit may tune. As it stands, it is finite and positive.
 
     A subclass may change any of these:
-        role: What it does in the model. See `Role`.
+        role: What it does in the model, as a `Role`.
         transform: `Positive()`, or `AnySign()`.
         plausible: The range in which a fit starts, from the extent of the data.
         reach: How far beyond that range a fit may go.
         allows: The values that are valid.
+        most_axes: 0 for a single number, or 1 if it may also be a vector.
+        is_per_column: Whether a vector has one entry for each input column.
 
     Args:
         default: The value that stands in when none is given. None makes it required.
@@ -56,9 +61,7 @@ class Parameter:
     Their logs count in strides of the transform.
     """
     most_axes: ClassVar[float] = 0
-    """0 for a single number, or 1 if it may also be a vector."""
     is_per_column: ClassVar[bool] = False
-    """Whether a vector has one entry for each input column."""
     is_sharp: ClassVar[bool] = False
     """For a period: whether its peaks are so narrow that no start between them is of any use."""
     curvature_step: ClassVar[float] = 1e-4
@@ -85,8 +88,8 @@ class Parameter:
         return "finite and positive" if self.transform.least == 0 else "finite"
 
     def plausible(self, value: Array, extent: Extent) -> Range:
-        """The range in which a fit starts. By default, within a factor of five of the value."""
-        return Range(np.abs(value) / 5, np.abs(value) * 5)
+        """The range in which a fit starts. By default, it is around the value."""
+        return self.transform.around(value)
 
     def typical_step(self, value: Array, extent: Extent) -> float:
         """The strides over which the likelihood changes smoothly near this value; at most 1."""

@@ -106,7 +106,7 @@ class Parametric(Pytree):
         omitted = set()
         for key, kind in self.declared.items():
             value = getattr(self, key)
-            if value is kind or value is None:
+            if value is kind:
                 omitted.add(key)
                 value = self.default(key)
             set_fields(self, **{key: read_numbers(value, key)})

@@ -30,6 +30,10 @@ class Transform(abc.ABC):
         """A derivative in the value, as one in the coordinate."""
 
     @abc.abstractmethod
+    def around(self, value: Array) -> Range:
+        """A plausible range when nothing is known but one value."""
+
+    @abc.abstractmethod
     def stride(self, plausible: Range) -> Numbers:
         """A change in the coordinate that is neither small nor large."""
 
@@ -52,6 +56,9 @@ class Positive(Transform):
     def chain(self, value: Array, slope: Array) -> Array:
         return jnp.where(jnp.isinf(value), 0.0, value * slope)
 
+    def around(self, value: Array) -> Range:
+        return Range(np.abs(value) / 5, np.abs(value) * 5)
+
     def stride(self, plausible: Range) -> Numbers:
         return 1.0  # A factor of e, in any units.
 
@@ -72,6 +79,10 @@ class AnySign(Transform):
 
     def chain(self, value: Array, slope: Array) -> Array:
         return slope
+
+    def around(self, value: Array) -> Range:
+        distance = 2 * np.where(value == 0, 1.0, np.abs(value))  # Far enough to change its sign.
+        return Range(value - distance, value + distance)
 
     def stride(self, plausible: Range) -> Numbers:
         return (plausible.high - plausible.low) / 4  # Plausible ranges of logs are about 4 wide.

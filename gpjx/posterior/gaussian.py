@@ -104,7 +104,9 @@ class GaussianCurve(Curve):
     def pointwise(self, quantity: Quantity, noise: Precision | None = None) -> Normal:
         if not quantity.length:
             return Normal(np.zeros(0), np.zeros(0))
-        projection = self.system.solver.project(self.system, self.kept, quantity.query)
+        solver = self.system.solver
+        project = solver.project if quantity.query.lower is None else solver.integrate
+        projection = project(self.system, self.kept, quantity.query)
         mean, loadings = self._with_trend(quantity, projection)
         given_beta = namespace(projection.spread).maximum(projection.spread, 0.0)
         variance = given_beta + (loadings**2).sum(0)
@@ -134,7 +136,8 @@ class GaussianCurve(Curve):
         """Without row i, y[i] has mean y[i] − (Py)[i]/P[i, i] and variance 1/P[i, i]."""
         rows = self.problem.data.rows
         system, kept = self._with_every_row()
-        xp = namespace(self.problem, kept if kept is None else host(kept.logdet))
+        valid = host(self.valid)
+        xp = namespace(self.problem, valid)
 
         def in_callers_order(values: Array) -> Array:
             present = xp.where(system.rows.is_absent, np.nan, values[: system.length])
@@ -143,8 +146,8 @@ class GaussianCurve(Curve):
         residual, precision = map(
             in_callers_order, host(_restricted_precision(system.padded(), kept))
         )
-        mean = rows.y - residual / xp.where(precision > 0, precision, np.nan)
-        variance = 1 / precision
+        mean = (rows.y - residual / xp.where(precision > 0, precision, np.nan)) * valid
+        variance = valid / precision
         is_absent = xp.isnan(precision)
         if xp is np and not is_absent.any():
             return Normal(mean, variance)

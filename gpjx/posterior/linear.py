@@ -1,5 +1,6 @@
 """Bayesian linear regression, with flat priors on the coefficients and on log σ."""
 
+import dataclasses
 import math
 
 import numpy as np
@@ -33,12 +34,7 @@ class LinearPosterior(Pytree):
 
     coefficients: MultivariateT
     residual_std: Scalar
-    design: Design
-
-    def __repr__(self) -> str:
-        return (
-            f"LinearPosterior(coefficients={self.coefficients!r}, residual_std={self.residual_std})"
-        )
+    design: Design = dataclasses.field(repr=False)
 
     @property
     def names(self) -> list[str]:

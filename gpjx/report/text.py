@@ -9,6 +9,9 @@ from gpjx.distributions.multivariate import Multivariate
 Table: TypeAlias = Sequence[Sequence[str]]
 """A header, and then the rows."""
 
+DIGITS = 6
+MOST_DIGITS = 12
+"""Numbers that agree to more than this differ by rounding error."""
 LEVEL = 0.95
 ENDS = ("2.5%", "97.5%")
 
@@ -50,7 +53,14 @@ def _aligned(table: Table) -> str:
 
 
 def row(name: str, *numbers: Scalar) -> list[str]:
-    return [name, *(f"{float(number):.6g}" for number in numbers)]
+    """A name and numbers, with more digits than usual if it takes that to tell them apart."""
+    values = [float(number) for number in numbers]
+    digits = DIGITS
+    while (
+        len({f"{value:.{digits}g}" for value in values}) < len(set(values)) and digits < MOST_DIGITS
+    ):
+        digits += 1
+    return [name, *(f"{value:.{digits}g}" for value in values)]
 
 
 def observations(used: Scalar, missing: Scalar) -> str:

@@ -6,7 +6,7 @@ response, and g is the kernel's process. A solver knows nothing of the flat prio
 
 import abc
 import dataclasses
-from typing import ClassVar, Generic, NamedTuple, Protocol, TypeVar
+from typing import ClassVar, Generic, NamedTuple, Protocol, TypeVar, dataclass_transform
 
 from gpjx.core.sizes import size_class
 from gpjx.core.types import Array, Scalar, Validity
@@ -60,15 +60,19 @@ class Solution(NamedTuple):
 
 
 class Query(NamedTuple):
-    """A derivative or an integral of some terms of g, at m points."""
+    """A derivative or an integral of the sum of some terms of g, at m points.
+
+    Attributes:
+        x: Shape (d, m).
+        terms: Indexes into `system.process.terms`.
+        orders: The order of the derivative in each column; for an integral, `(INTEGRAL,)`.
+        lower: Only for integrals, which run from here to each x. No x is below it.
+    """
 
     x: Array
-    """Shape (d, m)."""
     terms: tuple[int, ...]
     orders: tuple[int, ...]
-    """The order of the derivative in each column, or `(INTEGRAL,)`."""
     lower: Scalar | None = None
-    """The integrals run from here to each x, none of which is below it."""
 
 
 class Joint(Protocol):
@@ -92,14 +96,20 @@ class Projection(NamedTuple, Generic[Spread]):
     """The query's variances given the rows and β, or its `Joint`."""
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass_transform(frozen_default=True)
 class Solver(abc.ABC):
-    """One way to factorise V. Its fields are its options, and it holds no data.
+    """One way to factorise V. A subclass is a frozen dataclass of its options, and holds no data.
 
-    `reduce`, `score` and `solve` run under `jit`, on a padded system. `project` and
-    `project_jointly` get an unpadded one, which may be traced, and do their own padding and
-    compiling. The methods after those have defaults that are right, if not the fastest.
+    `reduce`, `score` and `solve` run under `jit`, on a padded system. `project`,
+    `project_jointly` and `integrate` get an unpadded one, which may be traced, and do their own
+    padding and compiling. The other methods have defaults that are right, if not the fastest.
+
+    V is `system.process.covariance` among the present rows, plus the diagonal
+    `system.noise(system.rows)`. Z is `system.columns(system.rows)`.
     """
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True)(cls)  # Compiled code is shared by equal solvers.
 
     name: ClassVar[str]
     """What `GP(solver=)`, summaries and files call it."""
@@ -113,7 +123,7 @@ class Solver(abc.ABC):
 
     @abc.abstractmethod
     def reduce(self, system: System) -> Reduction:
-        """Factorise V."""
+        """Factorise V: give log|V|, the upper triangle R with RᵀR = ZᵀV⁻¹Z, and any factor."""
 
     @abc.abstractmethod
     def score(self, system: System, reduction: Reduction, T: Array) -> Gradient:
@@ -121,20 +131,29 @@ class Solver(abc.ABC):
 
     @abc.abstractmethod
     def solve(self, system: System, kept: Reduction | None, columns: Array) -> Solution:
-        """Solve for columns of shape (k, n), which are zero in absent rows.
+        """For columns B of shape (k, n), give V⁻¹B, the diagonal of V⁻¹, and R for BᵀV⁻¹B.
 
+        B is zero in absent rows.
         Here and below, `kept` is this system's reduction if `keeps_factor`, and otherwise None.
         """
 
     @abc.abstractmethod
     def project(self, system: System, kept: Reduction | None, query: Query) -> Projection[Array]:
-        """The means and variances of a query."""
+        """For a derivative at m points, whose covariance with the rows is k: R, means, variances.
+
+        The means are kᵀV⁻¹Z, with shape (columns of Z, m). The variances are the query's own less
+        the diagonal of kᵀV⁻¹k.
+        """
 
     @abc.abstractmethod
     def project_jointly(
         self, system: System, kept: Reduction | None, query: Query
     ) -> Projection[Joint]:
-        """The means and the joint spread of a query that is not an integral."""
+        """`project`, with a `Joint` in place of the variances."""
+
+    def integrate(self, system: System, kept: Reduction | None, query: Query) -> Projection[Array]:
+        """`project` for the integrals from `query.lower` to each point, on one column."""
+        raise ValueError(f"The {self.name} solver has no integrals. Use another solver.")
 
     # Checks.
 

@@ -2,7 +2,6 @@
 
 import functools
 
-from gpjx.core.checks import require_one_of
 from gpjx.solvers.base import Shape, Solver
 from gpjx.solvers.dense import Dense
 from gpjx.solvers.statespace.schedules import Schedule, Sequential
@@ -16,12 +15,15 @@ def _built_in(schedule: type[Schedule]) -> dict[str, Solver]:
 
 
 NAMES = tuple(sorted(_built_in(Sequential)))
+OPTIONS = ["auto", *NAMES]
 
 
 def check_option(option: object) -> None:
     """Refuse a `solver=` that is not "auto", a solver's name or a `Solver`."""
-    if not isinstance(option, Solver):
-        require_one_of(option, ["auto", *NAMES], "solver")
+    if not isinstance(option, Solver) and not (isinstance(option, str) and option in OPTIONS):
+        raise ValueError(
+            f"solver must be one of {OPTIONS} or an instance of a Solver, but is {option!r}."
+        )
 
 
 def choose_solver(option: str | Solver, schedule: type[Schedule], shape: Shape) -> Solver:

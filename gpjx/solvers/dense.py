@@ -117,10 +117,7 @@ class Dense(Solver):
 
     def project(self, system: System, kept: Reduction | None, query: Query) -> Projection[Array]:
         assert kept is not None
-        if query.lower is None:
-            means, variances = _at_padded_points(system, kept, query, is_joint=False)
-        else:
-            means, variances = _integrals(system.padded(), kept, query, query.lower)
+        means, variances = _at_padded_points(system, kept, query, is_joint=False)
         m = query.x.shape[1]
         return Projection(host(kept.triangle), means[:, :m], variances[:m])
 
@@ -132,6 +129,13 @@ class Dense(Solver):
         require_memory(MATRICES * m**2, "A dense joint covariance", "Ask for fewer points.")
         means, matrix = _at_padded_points(system, kept, query, is_joint=True)
         return Projection(host(kept.triangle), means[:, :m], MatrixJoint(matrix[:m, :m]))
+
+    def integrate(self, system: System, kept: Reduction | None, query: Query) -> Projection[Array]:
+        assert kept is not None
+        from_lower = functools.partial(_integral, system.padded(), kept, query.terms, query.lower)
+        results = [quadrature.refine(functools.partial(from_lower, upper)) for upper in query.x[0]]
+        moments = host(jnp.stack(results, axis=1))
+        return Projection(host(kept.triangle), means=moments[:-1], spread=moments[-1])
 
 
 @dataclasses.dataclass
@@ -237,20 +241,6 @@ def _at_points(
     blocks = x.reshape(columns, -1, largest_divisor(m, QUERY_BLOCK)).swapaxes(0, 1)
     means, variances = jax.lax.map(at_block, blocks)
     return means.swapaxes(0, 1).reshape(-1, m), variances.reshape(-1)
-
-
-def _integrals(
-    system: System, reduction: Reduction, query: Query, lower: Scalar
-) -> tuple[Array, Array]:
-    """The means and variances of the integral up to each point."""
-    results = [
-        quadrature.refine(
-            functools.partial(_integral, system, reduction, query.terms, lower, upper)
-        )
-        for upper in query.x[0]
-    ]
-    moments = host(jnp.stack(results, axis=1))
-    return moments[:-1], moments[-1]
 
 
 @functools.partial(jax.jit, static_argnames=("terms", "panels"))

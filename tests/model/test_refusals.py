@@ -118,3 +118,13 @@ def test_bad_data_in_every_entry_point(changes, message):
 def test_invalid(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_leave_one_out_of_bad_values_under_a_trace_is_nan(solver, x64):
+    @jax.jit
+    def loo(x, yerr):
+        left_out = gpjx.GP(sigma=0.3, solver=solver).condition(x, GAPPY, yerr=yerr).loo()
+        return left_out.mean, left_out.std
+
+    assert np.isfinite(loo(X, np.ones(6))).all()
+    assert np.isnan([loo(X, -np.ones(6)), loo(X + 0 * GAPPY, np.ones(6))]).all()

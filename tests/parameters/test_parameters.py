@@ -12,6 +12,9 @@ from gpjx.fitting.fit import plan_for, set_up
 from gpjx.fitting.plan import Options
 from gpjx.model.build import read_data
 from gpjx.model.data import Observations
+from gpjx.parameters.parameter import Parameter
+from gpjx.parameters.parametric import Tunable, tunable
+from gpjx.parameters.transforms import AnySign
 
 
 def given(kernel):
@@ -62,3 +65,21 @@ def test_help_shows_each_default():
     keywords = inspect.signature(gk.Seasonal).parameters
     assert repr(keywords["tau"].default) == "1.0"
     assert keywords["period"].default is inspect.Parameter.empty
+
+
+def test_a_parameter_of_any_sign_may_start_at_zero_with_no_range_of_its_own():
+    class Signed(Parameter):
+        transform = AnySign()
+
+    class Tilted(gk.RBF):
+        tilt: Tunable = tunable(Signed(default=0.0))
+
+    found = search(gpjx.GP(Tilted()))
+    low, near, far, high = np.array(found.limits)[:, found.entries["tilt"]].ravel()
+    assert -np.inf < low < near < 0 < far < high < np.inf
+
+
+def test_none_is_no_value():
+    with pytest.raises(ValueError, match="tau must be finite"):
+        gk.RBF(tau=None)
+    assert gk.Seasonal(period=2, lengthscale=None).lengthscale == 200

@@ -3,6 +3,7 @@ import oracle
 from scipy import signal
 
 import gpjx
+from gpjx.report.text import row
 
 X, Y = oracle.sine(60)
 
@@ -29,3 +30,7 @@ def test_the_summary_names_the_one_lengthscale_at_its_bound():
 def test_the_summary_names_what_the_data_do_not_determine():
     summary = gpjx.GP().fit(np.c_[X, 0 * X], Y).summary()
     assert "do not determine lengthscale[x[1]]:" in summary
+
+
+def test_a_narrow_interval_far_from_zero_keeps_its_digits():
+    assert row("centre", 999997.0, 999996.94, 999997.06)[1:] == ["999997", "999996.9", "999997.1"]

@@ -80,6 +80,8 @@ def test_a_solver_from_one_file_serves_a_whole_fit(tmp_path):
     posterior = gpjx.GP(solver=Textbook()).fit(x, y)
     assert posterior.solver == "textbook"
     assert_allclose(answers(posterior), answers(gpjx.GP().fit(x, y)), rtol=1e-5)
+    with pytest.raises(ValueError, match="textbook solver has no integrals"):
+        posterior.integral(1, 5)
     with pytest.raises(TypeError, match="own solvers"):
         gpjx.save(posterior, tmp_path / "file")
 
@@ -118,3 +120,10 @@ def test_the_filter_asks_xla_for_one_native_loop(x64):
     model, x = gpjx.GP(sigma=1.0, schedule="sequential"), np.arange(1000.0)
     program = jax.jit(model.log_marginal_likelihood).lower(x, x).as_text()
     assert 'xla_cpu_small_call = "true"' in program
+
+
+def test_a_solvers_options_tell_it_apart():
+    class Tuned(Textbook):
+        depth: int = 1
+
+    assert Tuned() == Tuned(depth=1) != Tuned(depth=2)

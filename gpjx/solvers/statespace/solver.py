@@ -1,6 +1,5 @@
 """The state-space solver's side of the solver interface."""
 
-import dataclasses
 import math
 from typing import cast
 
@@ -36,7 +35,6 @@ def choose_schedule(option: str) -> type[Schedule]:
     return SCHEDULES[option]
 
 
-@dataclasses.dataclass(frozen=True)
 class StateSpace(Solver):
     """Factorise V by a Kalman filter, for one column and a kernel with a state-space form."""
 
@@ -98,6 +96,9 @@ class StateSpace(Solver):
 
     def project(self, system: System, kept: Reduction | None, query: Query) -> Projection[Array]:
         return projection.project(system, self.schedule, query)
+
+    def integrate(self, system: System, kept: Reduction | None, query: Query) -> Projection[Array]:
+        return projection.project(system, self.schedule, query)  # An integral is one more state.
 
     def project_jointly(
         self, system: System, kept: Reduction | None, query: Query
