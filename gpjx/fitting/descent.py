@@ -12,7 +12,7 @@ import numpy as np
 from gpjx.core.arrays import host
 from gpjx.core.types import Array
 from gpjx.fitting.plan import Optimizer
-from gpjx.fitting.runs import TOLERANCE, Start, Vector, largest, without
+from gpjx.fitting.runs import TOLERANCE, Start, Vector, largest, vector, without
 
 if TYPE_CHECKING:
     import optax
@@ -95,8 +95,8 @@ def descend(
         if value <= best_loss + TOLERANCE:
             best_x = x
             best_loss = history[-1]
-            slopes = gradient.tolist()
-            if largest(without(start.blocked(x.tolist(), slopes), slopes)) < flat_gradient:
-                return Descent(best_x.tolist(), history, is_converged=True)
+            slopes = vector(gradient)
+            if largest(without(start.blocked(vector(x), slopes), slopes)) < flat_gradient:
+                return Descent(vector(best_x), history, is_converged=True)
         x = onward
-    return Descent(best_x.tolist(), history, is_converged=False)
+    return Descent(vector(best_x), history, is_converged=False)

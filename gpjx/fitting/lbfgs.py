@@ -14,6 +14,7 @@ from gpjx.fitting.line_search import LineSearch, Trial
 from gpjx.fitting.memory import Memory, Position
 from gpjx.fitting.runs import (
     TOLERANCE,
+    Coordinates,
     Details,
     Point,
     Run,
@@ -67,16 +68,16 @@ class Climb(Generic[Details]):
         self.is_retrying = False
         self.expected_gain = 0.0
         self.calm_steps = 0
-        self.blocked: list[int] = []
+        self.blocked: Coordinates = ()
         """The coordinates in which the box stops it from going downhill."""
         self.scaled_gradient = point.gradient
-        self.pressing: list[int] = []
+        self.pressing: Coordinates = ()
 
     def position(self) -> Position:
         """Where the climb now is, for the memory. The gradient leaves out what the box blocks."""
         x, _, gradient, _ = self.point
         self.blocked = self.start.blocked(x, gradient)
-        pressing = [j for j in self.blocked if abs(gradient[j]) > PRESSING]
+        pressing = tuple(j for j in self.blocked if abs(gradient[j]) > PRESSING)
         self.forgets = self.forgets or pressing != self.pressing
         self.pressing = pressing
         self.scaled_gradient = without(self.blocked, times(gradient, self.start.units))
@@ -86,30 +87,30 @@ class Climb(Generic[Details]):
         """Begin a line search along the memory's step, or else the gradient; or stop."""
         steepness = largest(self.scaled_gradient)
         step = None if self.forgets else self._usable(newton_step)
-        direction = [-entry for entry in times(step or self.scaled_gradient, self.start.units)]
+        uphill = times(step or self.scaled_gradient, self.start.units)
         self.forgets = step is None and not self.forgets  # A memory that points uphill is spoilt.
 
         self.history.append(self.point.loss)
-        self.is_converged = self._has_converged(direction, steepness)
+        self.is_converged = self._has_converged(uphill, steepness)
         if self.is_converged or len(self.history) > MOST_STEPS:
             self.is_active = False
             return
-        move = largest(direction)
+        move = largest(uphill)
         longest = LONGEST_MOVE / move
         if step is None:
             first = min(1.0, LONGEST_BLIND_MOVE / move, LONGEST_BLIND_STEP / steepness)
         else:
             first = min(1.0, longest)
-        self.line = LineSearch(direction, step=first, longest=longest)
+        self.line = LineSearch(uphill, step=first, longest=longest)
 
     def _usable(self, newton_step: Vector) -> Vector | None:
         """The part of the step that stays in the box, if it leads downhill."""
         step = without(self.blocked + self.start.blocked(self.point.x, newton_step), newton_step)
         return step if dot(step, self.scaled_gradient) > 0 else None
 
-    def _has_converged(self, direction: Vector, steepness: float) -> bool:
+    def _has_converged(self, uphill: Vector, steepness: float) -> bool:
         if not self.is_retrying:
-            self.expected_gain = -0.5 * dot(direction, self.point.gradient)
+            self.expected_gain = 0.5 * dot(uphill, self.point.gradient)
         if not self.expected_gain < TOLERANCE:
             self.calm_steps = 0
             return False
@@ -120,7 +121,7 @@ class Climb(Generic[Details]):
         """The x to evaluate next."""
         assert self.line is not None
         step = self.line.step
-        return self.start.clip([x + step * d for x, d in zip(self.point.x, self.line.direction)])
+        return self.start.clip([x - step * up for x, up in zip(self.point.x, self.line.uphill)])
 
     def consider(self, new: Point[Details]) -> None:
         """Move to the proposal if it is good, and otherwise let the line search go on."""

@@ -39,7 +39,7 @@ class Trial(NamedTuple):
 
     @classmethod
     def between(cls, old: Point[Details], new: Point[Details]) -> "Trial":
-        move = list(map(operator.sub, new.x, old.x))
+        move = tuple(map(operator.sub, new.x, old.x))
         return cls(
             rise=new.loss - old.loss,
             slope_before=dot(old.gradient, move),
@@ -64,11 +64,11 @@ class Trial(NamedTuple):
         return BLIND_SHRINKAGE if math.isnan(share) else min(max(share, least), most)
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(slots=True)
 class LineSearch:
-    """The state of a search. `step` is the multiple of `direction` to try next."""
+    """The state of a search. The next trial is at x − step · uphill."""
 
-    direction: Vector
+    uphill: Vector
     step: float
     longest: float
     too_short: float = 0.0

@@ -96,7 +96,7 @@ class _Race:
         scores = self.scorer(np.array(xs), self.series[rows], wants_gradient=True)
         gradients = np.where(self.may_move[rows], -scores.gradient, 0.0).tolist()
         profiles = map(Profile, scores.log_likelihood, scores.scale)
-        return list(map(Point, xs, (-scores.value).tolist(), gradients, profiles))
+        return list(map(Point, xs, (-scores.value).tolist(), map(tuple, gradients), profiles))
 
     def descend_each(
         self, optimizer: Optimizer, searches: Sequence[Search], report: Callable[[float], None]

@@ -88,4 +88,4 @@ class Memory:
         runs.forgets[moved] = [position.forgets for position in positions.values()]
         runs.has_moved[moved] = True
         steps, self.state = self.update(self.state, runs)
-        return np.asarray(steps)[moved].tolist()
+        return list(map(tuple, np.asarray(steps)[moved].tolist()))

@@ -10,6 +10,7 @@ import numpy as np
 
 from gpjx.core.arrays import host
 from gpjx.core.types import Array, DataLike, Numbers
+from gpjx.fitting.coordinates import layout
 from gpjx.kernels.base import Kernel
 from gpjx.likelihoods.gaussian import SIGMA, Gaussian
 from gpjx.parameters.extent import Range
@@ -43,6 +44,8 @@ class Plan:
     """Which parameters move, and within what bounds. All are named as in `System.slots`."""
 
     options: Options
+    entries: Mapping[str, slice]
+    """Where each parameter lies in θ."""
     free: tuple[str, ...]
     given: frozenset[str]
     """The free parameters whose values the user chose."""
@@ -82,6 +85,7 @@ def make_plan(kernel: Kernel, likelihood: Gaussian, has_yerr: bool, options: Opt
     is_pinned = has_prior or any(name in bounds for name in (*amplitudes, SIGMA))
     return Plan(
         options=options,
+        entries=layout(slots),
         free=free,
         given=frozenset(slot.name for slot in slots if slot.is_given and slot.name in free),
         restarts=_restarts([slot for slot in slots if slot.name in free]),

@@ -2,15 +2,26 @@
 
 import math
 import operator
+from collections.abc import Iterable
 from typing import Generic, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
 
 Details = TypeVar("Details")
 
-Vector: TypeAlias = list[float]
-"""A run has few coordinates, and on so few Python's floats are twice as fast as NumPy's arrays."""
+Vector: TypeAlias = tuple[float, ...]
+"""A run has few coordinates, and on so few Python's floats are twice as fast as NumPy's arrays.
+
+As tuples they also escape the garbage collector, which counts when thousands of series are fitted.
+"""
+Coordinates: TypeAlias = tuple[int, ...]
 
 TOLERANCE = 1e-8
 """A change in the loss, in nats, that is not worth another step."""
+
+
+def vector(values: np.ndarray) -> Vector:
+    return tuple(values.tolist())
 
 
 def dot(a: Vector, b: Vector) -> float:
@@ -19,24 +30,24 @@ def dot(a: Vector, b: Vector) -> float:
 
 def times(a: Vector, b: Vector) -> Vector:
     """Entry by entry."""
-    return list(map(operator.mul, a, b))
+    return tuple(map(operator.mul, a, b))
 
 
 def over(a: Vector, b: Vector) -> Vector:
     """Entry by entry."""
-    return list(map(operator.truediv, a, b))
+    return tuple(map(operator.truediv, a, b))
 
 
-def without(coordinates: list[int], vector: Vector) -> Vector:
+def without(coordinates: Coordinates, a: Vector) -> Vector:
     """The vector with zeros in those coordinates."""
     if not coordinates:
-        return vector
-    return [0.0 if j in coordinates else entry for j, entry in enumerate(vector)]
+        return a
+    return tuple(0.0 if j in coordinates else entry for j, entry in enumerate(a))
 
 
-def largest(vector: Vector) -> float:
+def largest(a: Vector) -> float:
     """The largest absolute entry."""
-    return max(map(abs, vector))
+    return max(map(abs, a))
 
 
 class Start(NamedTuple):
@@ -50,17 +61,17 @@ class Start(NamedTuple):
     is_protected: bool = False
     """Whether it goes on even when it has stalled behind a rival."""
 
-    def clip(self, x: Vector) -> Vector:
+    def clip(self, x: Iterable[float]) -> Vector:
         """The nearest point in the box."""
-        return list(map(min, map(max, x, self.low), self.high))
+        return tuple(map(min, map(max, x, self.low), self.high))
 
-    def blocked(self, x: Vector, gradient: Vector) -> list[int]:
+    def blocked(self, x: Vector, gradient: Vector) -> Coordinates:
         """The coordinates in which a step from x against the gradient would leave the box."""
-        return [
+        return tuple(
             j
             for j, slope in enumerate(gradient)
             if (slope > 0 and x[j] <= self.low[j]) or (slope < 0 and x[j] >= self.high[j])
-        ]
+        )
 
 
 class Point(NamedTuple, Generic[Details]):

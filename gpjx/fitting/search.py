@@ -7,7 +7,7 @@ import numpy as np
 
 from gpjx.core.types import Numbers
 from gpjx.fitting import ranges
-from gpjx.fitting.coordinates import Frame, layout
+from gpjx.fitting.coordinates import Frame
 from gpjx.fitting.periods import period_starts
 from gpjx.fitting.plan import Plan
 from gpjx.fitting.ranges import Limits, Scatter
@@ -17,15 +17,12 @@ from gpjx.parameters.parametric import Slot
 from gpjx.solvers.system import System
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, slots=True)
 class Search:
     """All that a fit knows of a series before it evaluates anything."""
 
     plan: Plan
     frame: Frame
-    slots: Mapping[str, Slot]
-    entries: Mapping[str, slice]
-    """Where each parameter lies in θ."""
     limits: Limits
     """They are all zero for a parameter that does not move."""
     pivot: str | None
@@ -40,6 +37,14 @@ class Search:
     @property
     def system(self) -> System:
         return self.frame.base
+
+    @property
+    def slots(self) -> dict[str, Slot]:
+        return {slot.name: slot for slot in self.system.slots()}
+
+    @property
+    def entries(self) -> Mapping[str, slice]:
+        return self.plan.entries
 
     @property
     def moving(self) -> list[str]:
@@ -66,8 +71,7 @@ def prepare(system: System, plan: Plan) -> Search:
     else:
         noise = ranges.noise_at_pivot(slots[pivot], own_ranges, scatter)
 
-    entries = layout(listed)
-    strides = np.ones(entries[listed[-1].name].stop)
+    strides = np.ones(plan.entries[listed[-1].name].stop)
     limits = np.zeros((4, len(strides)))
     for slot in (slots[name] for name in plan.free if name != pivot):
         plausible = ranges.plausible_range(slot, own_ranges, noise, scatter, plan)
@@ -78,12 +82,10 @@ def prepare(system: System, plan: Plan) -> Search:
             slot, plausible, stride, system, plan, periods, is_tried and not is_degenerate
         )
         for row, values in zip((*limits, strides), (*own, stride)):
-            row[entries[slot.name]] = np.asarray(values).flat
+            row[plan.entries[slot.name]] = np.asarray(values).flat
     return Search(
         plan=plan,
         frame=Frame(system, strides),
-        slots=slots,
-        entries=entries,
         limits=Limits(*limits),
         pivot=pivot,
         periods=periods,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpjx.fitting.runs import Start
+from gpjx.fitting.runs import Start, vector
 from gpjx.fitting.search import Search
 
 FINEST_GRID = 24
@@ -109,8 +109,8 @@ def _with_periods(points: np.ndarray, search: Search) -> np.ndarray:
 def choose(search: Search, points: np.ndarray, values: np.ndarray) -> list[Start]:
     """The candidates worth climbing from, given the objective at each. Higher is better."""
     if len(points) == 1:  # There is nowhere to go.
-        only = points[0].tolist()
-        return [Start(only, low=only, high=only, units=[1.0] * len(only))]
+        only = vector(points[0])
+        return [Start(only, low=only, high=only, units=(1.0,) * len(only))]
 
     values = np.where(np.isnan(values), -np.inf, values)
     tries_own = bool(search.plan.given)
@@ -129,14 +129,14 @@ def choose(search: Search, points: np.ndarray, values: np.ndarray) -> list[Start
 
 def _start(search: Search, theta: np.ndarray, units: np.ndarray) -> Start:
     low, _, _, high = search.limits
-    return Start(theta.tolist(), low.tolist(), high.tolist(), units.tolist())
+    return Start(vector(theta), vector(low), vector(high), vector(units))
 
 
 def _units(search: Search, theta: np.ndarray) -> np.ndarray:
     """The typical step in each entry, near θ."""
     units = np.ones_like(theta)
-    for name, slot in search.slots.items():
-        entries = search.entries[name]
+    for slot in search.system.slots():
+        entries = search.entries[slot.name]
         step = (theta * search.frame.strides)[entries].reshape(np.shape(slot.value))
         value = slot.kind.transform.moved(slot.value, step)
         units[entries] = slot.typical_step(value, search.extent)

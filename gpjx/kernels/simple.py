@@ -83,7 +83,9 @@ class Simple(Kernel):
         columns = self.input_columns and tuple(map(schema.position, self.input_columns))
         self._check_width(len(columns or schema.fields))
         # With one column there is nothing to choose, and all such kernels share a compilation.
-        return replace(self, columns=columns if len(schema.fields) > 1 else None)
+        if len(schema.fields) == 1:
+            columns = None
+        return self if columns == self.columns else replace(self, columns=columns)
 
     def _check_width(self, width: int) -> None:
         name = type(self).__name__

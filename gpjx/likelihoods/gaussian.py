@@ -33,6 +33,9 @@ class Ties(NamedTuple):
     """The sum of the logs of the new weights, less that of the old."""
 
 
+NO_TIES = Ties()
+
+
 class Gaussian(Parametric):
     """Row i has independent noise of variance σ²/weight + yerr²."""
 

@@ -1,5 +1,6 @@
 """The triangle R of a QR factorisation: all that least squares needs to know of its columns."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -60,7 +61,15 @@ def triangle(*pieces: Array, weights: Sequence[Numbers] = (1.0,)) -> Array:
 
 
 def _lapack_triangle(rows: np.ndarray) -> np.ndarray:
-    return np.asarray(np.linalg.qr(rows, mode="r"))
+    # Mode "r" gives the same, but spends a third of a small call on building its mask.
+    transposed, _ = np.linalg.qr(rows, mode="raw")
+    k = rows.shape[-1]
+    return np.where(_is_upper(k), transposed[..., :k].swapaxes(-1, -2), 0.0)
+
+
+@functools.cache
+def _is_upper(k: int) -> np.ndarray:
+    return np.tri(k, dtype=bool).T
 
 
 def host_triangle(block: Callable[[slice], np.ndarray], n: int, k: int) -> np.ndarray:

@@ -11,7 +11,7 @@ from gpjx.core.checks import require_each
 from gpjx.core.ordering import is_sorted, sorting_order
 from gpjx.core.sizes import round_up
 from gpjx.core.types import Array
-from gpjx.likelihoods.gaussian import Gaussian, Ties
+from gpjx.likelihoods.gaussian import NO_TIES, Gaussian, Ties
 from gpjx.solvers.system import Rows
 
 
@@ -29,7 +29,7 @@ class RowMap(NamedTuple):
     def collapse(self, rows: Rows) -> tuple[Rows, Ties]:
         """Replace sorted rows at one x by their weighted mean. `Ties` keeps all that this loses."""
         if self.tie_starts is None:
-            return rows, Ties()
+            return rows, NO_TIES
         starts = np.asarray(self.tie_starts)
         own_weights = np.ones_like(rows.y) if rows.weights is None else rows.weights
         weights = np.add.reduceat(own_weights, starts)
@@ -96,7 +96,8 @@ def pad_shards(rows: Rows, shards: int, unit: int) -> Rows:
 
 
 def _tie_starts(x: Array) -> np.ndarray | None:
-    is_new = (x[:, 1:] != x[:, :-1]).any(axis=0)
+    differs = x[:, 1:] != x[:, :-1]
+    is_new = differs[0] if len(x) == 1 else differs.any(axis=0)
     return None if is_new.all() else np.append(0, np.flatnonzero(is_new) + 1)
 
 

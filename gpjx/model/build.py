@@ -11,7 +11,7 @@ from gpjx.core.checks import require
 from gpjx.core.ordering import preceding
 from gpjx.core.pytree import replace, unchecked
 from gpjx.core.types import Array, Scalar
-from gpjx.likelihoods.gaussian import SIGMA, Gaussian
+from gpjx.likelihoods.gaussian import Gaussian
 from gpjx.model.arrange import RowMap, pad_shards, sort_rows, sort_traced_rows
 from gpjx.model.data import Data, Observations
 from gpjx.model.specification import (
@@ -31,6 +31,9 @@ from gpjx.solvers.system import Rows, System
 from gpjx.trend.columns import Trend
 from gpjx.trend.monomials import CONSTANT
 from gpjx.trend.regression import check_count, check_rank
+
+UNKNOWN_NOISE = Gaussian()
+UNKNOWN_EXTRA_NOISE = replace(UNKNOWN_NOISE, sigma=np.float64(0))
 
 
 class Problem(NamedTuple):
@@ -62,8 +65,7 @@ def likelihood_of(model: Specification, data: Data) -> Gaussian:
     """A σ that was not given is 0 with `yerr`, and 1 without."""
     if model.sigma is not None:
         return unchecked(Gaussian, sigma=host(model.sigma))
-    sigma = np.float64(1 if data.rows.variances is None else 0)
-    return unchecked(Gaussian, sigma=sigma, omitted=frozenset({SIGMA}))
+    return UNKNOWN_NOISE if data.rows.variances is None else UNKNOWN_EXTRA_NOISE
 
 
 def build(
@@ -96,7 +98,10 @@ def build(
         rows, row_map = sort_rows(rows, likelihood)
 
     xp = namespace(rows)
-    count = (~rows.is_absent).sum(dtype=np.int32).astype(float)
+    # Concrete rows have lost those that were absent.
+    count = (
+        np.float64(len(rows.y)) if xp is np else (~rows.is_absent).sum(dtype=np.int32).astype(float)
+    )
     width = len(monomials) + len(rows.measured()) - 1
     check_count(int(count) if xp is np else len(data.rows.y), width)
     rows, ties = row_map.collapse(rows)

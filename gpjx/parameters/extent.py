@@ -94,7 +94,7 @@ class Extent(NamedTuple):
 
 
 def _or_one(sizes: np.ndarray) -> np.ndarray:
-    return np.where(sizes > 0, sizes, 1.0)
+    return sizes + (sizes == 0)
 
 
 def _median_gap(gaps: np.ndarray, otherwise: float) -> float:

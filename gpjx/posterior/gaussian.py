@@ -18,7 +18,7 @@ from gpjx.core.types import Array, Scalar, Validity
 from gpjx.distributions import deviates
 from gpjx.distributions.families import Normal
 from gpjx.distributions.multivariate import MultivariateNormal
-from gpjx.likelihoods.gaussian import Ties
+from gpjx.likelihoods.gaussian import NO_TIES
 from gpjx.model.build import Problem, less_mean
 from gpjx.model.data import Precision
 from gpjx.model.evidence import SINGULAR, log_evidence
@@ -163,7 +163,7 @@ class GaussianCurve(Curve):
         data, mean, system, row_map = self.problem
         if row_map.tie_starts is None:
             return system, self.kept
-        system = replace(system, rows=row_map.sort(less_mean(data.rows, mean)), ties=Ties())
+        system = replace(system, rows=row_map.sort(less_mean(data.rows, mean)), ties=NO_TIES)
         return system, _kept(system)
 
     def edf(self) -> Scalar:

@@ -10,7 +10,7 @@ from gpjx.fitting.plan import Options, make_plan
 from gpjx.fitting.result import Optimum
 from gpjx.fitting.search import prepare
 from gpjx.kernels import Kernel, Matern12
-from gpjx.likelihoods.gaussian import Ties
+from gpjx.likelihoods.gaussian import NO_TIES
 from gpjx.parameters.parameter import Role
 from gpjx.solvers.system import Rows, System
 
@@ -78,7 +78,7 @@ def _middle(system: System, length: int) -> System:
         system,
         rows=rows,
         count=np.float64(length),
-        ties=Ties(),
+        ties=NO_TIES,
         trend=replace(system.trend, corner=corner, baseline=baseline),
         origin=system.origin + (corner - system.trend.corner),
     )

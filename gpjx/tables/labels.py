@@ -42,7 +42,7 @@ class RowLabels:
         """The labels of a pandas series, frame or index. Other data has none."""
         if is_pandas(data):
             return cls(data.index)
-        return cls(data if is_pandas_index(data) else None)
+        return cls(data) if is_pandas_index(data) else NO_LABELS
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, RowLabels) and self.source is other.source
@@ -52,3 +52,6 @@ class RowLabels:
 
     def to_pandas(self) -> "pd.Index | None":
         return self.source() if callable(self.source) else self.source
+
+
+NO_LABELS = RowLabels()

@@ -19,7 +19,7 @@ MISSING = -1
 UNSEEN = -2
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, slots=True)
 class Field:
     """How one of the user's columns maps to numbers."""
 
@@ -97,7 +97,7 @@ def _integer_offset(values: Array) -> int:
     return low if is_too_large and high - low <= np.iinfo(np.int64).max else 0
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, slots=True)
 class Schema:
     """The columns of one argument, which messages call `what`."""
 

@@ -6,13 +6,13 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 
 from gpjx.fitting.lbfgs import minimise
-from gpjx.fitting.runs import Point, Start
+from gpjx.fitting.runs import Point, Start, vector
 
 pytestmark = pytest.mark.usefixtures("x64")
 
 
 def start(x, low=-50.0, high=50.0, units=1.0, **options):
-    vectors = (np.broadcast_to(v, 2).astype(float).tolist() for v in (x, low, high, units))
+    vectors = (vector(np.broadcast_to(v, 2).astype(float)) for v in (x, low, high, units))
     return Start(*vectors, **options)
 
 
@@ -21,7 +21,9 @@ def run(function, starts, groups=None):
 
     def evaluate(_, xs):
         results = [function(np.array(x)) for x in xs]
-        return [Point(x, float(value), list(slope), None) for x, (value, slope) in zip(xs, results)]
+        return [
+            Point(x, float(value), vector(slope), None) for x, (value, slope) in zip(xs, results)
+        ]
 
     return minimise(evaluate, starts, groups or range(len(starts)), report=lambda loss: None)
 
@@ -77,7 +79,7 @@ def test_a_failed_evaluation_shortens_the_step_and_a_failed_start_loses():
 
 def test_a_wrong_gradient_does_not_pass_as_converged():
     (found,) = run(lambda x: (1e-3 * np.sum(x**2), -x), [start(1)])
-    assert not found.is_converged and found.best.x == [1, 1]
+    assert not found.is_converged and found.best.x == (1, 1)
 
 
 def test_a_run_that_stalls_behind_a_rival_stops_unless_it_is_protected():
