@@ -1,6 +1,7 @@
 """Checks of arguments. Concrete values raise; traced ones give a `Validity` of NaN."""
 
 import numbers
+import reprlib
 from collections.abc import Callable, Sequence
 
 import jax
@@ -9,6 +10,17 @@ import numpy as np
 
 from gpjx.core.arrays import is_traced
 from gpjx.core.types import Array, Flags, Numbers, Validity
+
+LONGEST_QUOTE = 120
+THREEFRY = "threefry2x32"
+
+
+def quoted(value: object) -> str:
+    """A value for a message, cut short if it is long."""
+    shortener = reprlib.Repr()
+    shortener.maxstring = shortener.maxother = LONGEST_QUOTE
+    text = shortener.repr(value)
+    return text if len(text) <= LONGEST_QUOTE else text[:LONGEST_QUOTE] + "…"
 
 
 def require(ok: Flags, message: str | Callable[[], str]) -> Validity:
@@ -39,13 +51,13 @@ def require_not_negative(values: Numbers, what: str, ignored: Flags = False) -> 
 
 def require_one_of(value: object, options: Sequence[str | None], what: str) -> None:
     if not isinstance(value, str | None) or value not in options:
-        raise ValueError(f"{what} must be one of {list(options)}, but is {value!r}.")
+        raise ValueError(f"{what} must be one of {list(options)}, but is {quoted(value)}.")
 
 
 def whole_number(value: object, what: str, least: int) -> int:
     """`value` as an `int`, if it is an integer of at least `least`."""
     if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < least:
-        raise ValueError(f"{what} must be an integer of at least {least}, but is {value!r}.")
+        raise ValueError(f"{what} must be an integer of at least {least}, but is {quoted(value)}.")
     return int(value)
 
 
@@ -55,7 +67,7 @@ def probability(value: object, what: str = "level") -> float:
         value = value.item()
     if not isinstance(value, numbers.Real) or not 0 < float(value) < 1:
         raise ValueError(
-            f"{what} must be a number between 0 and 1, such as 0.95, but is {value!r}."
+            f"{what} must be a number between 0 and 1, such as 0.95, but is {quoted(value)}."
         )
     return float(value)
 
@@ -66,5 +78,15 @@ def random_key(key: object) -> Array:
         is_typed = jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and key.ndim == 0
         is_raw = key.dtype == np.uint32 and key.ndim == 1
         if is_typed or is_raw:
-            return key
-    raise TypeError(f"key must be one JAX key, such as jax.random.key(0), but is {key!r}.")
+            return key if is_raw and key.shape == (2,) else _as_threefry(key)
+    raise TypeError(f"key must be one JAX key, such as jax.random.key(0), but is {quoted(key)}.")
+
+
+def _as_threefry(key: Array) -> Array:
+    """Other generators give other values under `vmap`, so results would depend on the batching."""
+    if jax.random.key_impl(key) == THREEFRY:  # type: ignore[arg-type]
+        return key
+    threefry = jax.random.key(0, impl=THREEFRY)
+    for word in jax.random.key_data(key):
+        threefry = jax.random.fold_in(threefry, word)
+    return threefry

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import threading
 from collections.abc import Callable, Iterator
 from typing import ParamSpec, TypeVar
@@ -22,6 +23,8 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
+_jax_process: list[int] = []
+"""The process in which gpjx first ran JAX, if it has."""
 
 
 def boundary(function: Callable[P, T]) -> Callable[P, T]:
@@ -35,6 +38,7 @@ def boundary(function: Callable[P, T]) -> Callable[P, T]:
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
         if _thread.is_inside:
             return function(*args, **kwargs)
+        _refuse_a_forked_child()
         is_x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
         if not is_x64 and is_traced(args, kwargs):
             raise ValueError(
@@ -59,13 +63,37 @@ def worker_scope() -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def numpy_rules() -> Iterator[None]:
+    """Let gpjx's code broadcast, promote and transfer, however strict the caller is with theirs."""
+    with (
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+        jax.transfer_guard_host_to_device("allow"),
+        jax.transfer_guard_device_to_host("allow"),
+        jax.transfer_guard_device_to_device("allow"),
+    ):
+        yield
+
+
+@contextlib.contextmanager
 def _inside() -> Iterator[None]:
     _thread.is_inside = True
     try:
-        with np.errstate(all="ignore"):  # Like JAX, let NaN speak; callers check for it.
+        with numpy_rules(), np.errstate(all="ignore"):  # Like JAX, let NaN speak.
             yield
     finally:
         _thread.is_inside = False
+
+
+def _refuse_a_forked_child() -> None:
+    """A child has none of the threads that JAX started in its parent, and would wait for ever."""
+    if not _jax_process:
+        _jax_process.append(os.getpid())
+    if os.getpid() != _jax_process[0]:
+        raise RuntimeError(
+            "This process was forked from one that had already used gpjx, and JAX would hang in "
+            'it. Start workers with multiprocessing.get_context("spawn"), or use GP.fit_many.'
+        )
 
 
 def _export(result: T, convert: Callable[[object], object]) -> T:

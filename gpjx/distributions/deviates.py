@@ -10,6 +10,7 @@ import numpy.typing as npt
 
 from gpjx.core.arrays import host
 from gpjx.core.checks import random_key, whole_number
+from gpjx.core.memory import require_room_for_draws
 from gpjx.core.sizes import size_class
 from gpjx.core.types import Array
 
@@ -23,6 +24,7 @@ SINE_TERMS = 11
 
 def _padded(draw: Callable[[Shape], jax.Array], shape: Shape) -> Array:
     size = math.prod(shape)
+    require_room_for_draws(size)
     padded = size_class(size) if size > FEWEST else FEWEST
     return host(draw((padded,)))[:size].reshape(shape)
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias, overload
 import numpy as np
 
 from gpjx.core.arrays import host, is_traced, namespace
-from gpjx.core.checks import require
+from gpjx.core.checks import quoted, require
 from gpjx.core.precision import boundary
 from gpjx.core.pytree import Pytree, set_fields, static, unchecked
 from gpjx.core.types import Array, DataLike
@@ -80,7 +80,7 @@ class Multivariate(Pytree, abc.ABC):
         try:
             chosen = np.arange(size)[list(index) if isinstance(index, tuple) else index]
         except IndexError:
-            message = f"index must pick from {size} coordinates, but is {index!r}."
+            message = f"index must pick from {size} coordinates, but is {quoted(index)}."
             raise ValueError(message) from None
         return self.mapped(lambda rows: rows[chosen])
 
@@ -247,7 +247,7 @@ class MultivariateT(Elliptical):
     def __init__(self, loc: DataLike, scale: DataLike, df: float) -> None:
         freedom = read_numbers(df, "df")
         if is_traced(freedom) or freedom.ndim or not freedom > 0:
-            raise ValueError(f"df must be one positive number, not traced, but is {df!r}.")
+            raise ValueError(f"df must be one positive number, not traced, but is {quoted(df)}.")
         centre, matrix = _read_shape(loc, scale, ("loc", "scale"))
         set_fields(self, loc=centre, scale=matrix, df=float(freedom))
 

@@ -14,6 +14,7 @@ from gpjx.fitting.search import Search, prepare
 from gpjx.likelihoods.gaussian import SIGMA
 from gpjx.model.build import Problem, build, likelihood_of
 from gpjx.model.data import Data
+from gpjx.model.spacing import check_periods
 from gpjx.model.specification import Specification, kernel_of
 
 
@@ -39,6 +40,9 @@ def set_up(model: Specification, data: Data, plan: Plan) -> tuple[Problem, Searc
     if SIGMA in plan.restarts:  # A σ that is tuned is positive, and rows are arranged for that.
         likelihood = likelihood.with_values(plan.restarts)
     problem = build(model, data, likelihood)
+    if len(plan.free) < len(plan.entries):
+        fixed = [slot for slot in problem.system.slots() if slot.name not in plan.free]
+        check_periods(fixed, problem.system.rows.x, data.schema)
     return problem, prepare(problem.system, plan)
 
 

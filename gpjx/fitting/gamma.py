@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from gpjx.core import limits
 from gpjx.core.checks import require_each
 from gpjx.core.pytree import Internal
 from gpjx.core.types import Array, DataLike, Numbers
@@ -180,6 +181,7 @@ def _bulk(points: _Points) -> np.ndarray:
 
 def _read_grid(gamma: DataLike) -> np.ndarray:
     grid = np.array(read_vector(gamma, "gamma"))
+    limits.GAMMAS.check(len(grid))
     require_each((grid > 0) & (grid < np.inf), grid, "gamma must be positive and finite")
     if not len(grid):
         raise ValueError("gamma must hold at least one value, but is empty.")

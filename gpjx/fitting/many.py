@@ -11,7 +11,8 @@ from jax.sharding import Mesh
 
 from gpjx.core import archive
 from gpjx.core.arrays import is_traced
-from gpjx.core.devices import default_device
+from gpjx.core.devices import current_device
+from gpjx.core.memory import Budget
 from gpjx.core.sizes import ceiling_division
 from gpjx.core.threads import in_threads
 from gpjx.core.types import Array, DataLike
@@ -25,6 +26,7 @@ from gpjx.fitting.search import Search
 from gpjx.model.build import Problem, read_data
 from gpjx.model.data import Observations
 from gpjx.model.specification import Specification
+from gpjx.solvers.base import Shape
 from gpjx.tables.labels import check_indexes
 
 Outcomes: TypeAlias = dict[int, Optimum | str]
@@ -73,7 +75,7 @@ def _entries(value: DataLike | None, name: str) -> list[DataLike] | None:
 class _Group(NamedTuple):
     """Series that can be stacked, by index, and the device that fits them."""
 
-    device: jax.Device | str | None
+    device: jax.Device
     searches: dict[int, Search]
 
 
@@ -91,19 +93,19 @@ class _Preparation:
     def search(self, index: int, observations: Observations) -> Search | None:
         try:
             data = read_data(self.model, observations)
-        except (ValueError, TypeError) as error:
+        except Exception as error:
             return self._fail(index, error)
         kind = (data.columns, data.rows.variances is None)
         if kind not in self.plans:
             self.plans[kind] = plan_for(self.model, data, self.options)
         try:
             self.problems[index], search = set_up(self.model, data, self.plans[kind])
-        except (ValueError, TypeError) as error:
+        except Exception as error:
             return self._fail(index, error)
         return search
 
     def _fail(self, index: int, error: Exception) -> Search | None:
-        self.errors[index] = str(error)
+        self.errors[index] = _message(error)
         self.advance(1, "")
         return None
 
@@ -116,10 +118,11 @@ def fit_many(
     mesh: Mesh | None,
 ) -> list[Fit | str]:
     """The fit of each series, or the message of its error. See `GP.fit_many`."""
-    devices = [default_device()] if mesh is None else list(mesh.devices.flat)
-    is_local = [mesh is None or _is_local(device) for device in devices]
+    devices = [current_device()] if mesh is None else list(mesh.devices.flat)
+    is_local = [mesh is None or device.process_index == jax.process_index() for device in devices]
 
     with progress_bar(progress, "series", total=len(series)) as advance:
+        budget = Budget()
         preparation = _Preparation(model, options, advance)
 
         def local_groups() -> Iterator[_Group]:
@@ -134,8 +137,13 @@ def fit_many(
                     yield from (_Group(devices[place], searches) for searches in groups.values())
 
         def fit_group(group: _Group) -> Outcomes:
-            with jax.default_device(group.device):
-                outcomes = maximise(list(group.searches.values()))
+            searches = list(group.searches.values())
+            system = searches[0].system
+            with (
+                jax.default_device(group.device),
+                budget.reserving(system.solver.memory(Shape.of(system))),
+            ):
+                outcomes = _maximise_each(searches)
             advance(len(outcomes), "")
             return dict(zip(group.searches, outcomes))
 
@@ -153,8 +161,19 @@ def fit_many(
     ]
 
 
-def _is_local(device: object) -> bool:
-    return cast(jax.Device, device).process_index == jax.process_index()
+def _message(error: Exception) -> str:
+    is_ours = isinstance(error, ValueError | TypeError)
+    return str(error) if is_ours else f"{type(error).__name__}: {error}"
+
+
+def _maximise_each(searches: list[Search]) -> list[Optimum | str]:
+    """`maximise`, with any error kept to the series that caused it."""
+    try:
+        return maximise(searches)
+    except Exception as error:
+        if len(searches) == 1:
+            return [_message(error)]
+    return [outcome for search in searches for outcome in _maximise_each([search])]
 
 
 def _batches(series: Sequence[Observations], devices: int) -> list[list[int]]:

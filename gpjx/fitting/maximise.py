@@ -69,11 +69,20 @@ def maximise(
     for search, own_starts, rows in zip(searches, chosen, own_rows):
         best = min(itertools.islice(unclaimed, len(own_starts)), key=_rank)
         if math.isfinite(best.loss):
-            outcomes.append(conclude(search, best))
+            outcomes.append(_if_accurate(search, conclude(search, best)))
         else:
             has_value = np.isfinite(scores.log_likelihood[rows]).any()
             outcomes.append(NO_GRADIENT if has_value else SINGULAR)
     return outcomes
+
+
+def _if_accurate(search: Search, optimum: Optimum) -> Optimum | str:
+    """The optimum, or the solver's reason for refusing it."""
+    try:
+        search.system.solver.check(search.system.with_values(optimum.values))
+    except ValueError as error:
+        return str(error)
+    return optimum
 
 
 def _rank(run: Run[Profile]) -> float:

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from gpjx.core.arrays import host
+from gpjx.core.checks import quoted
 from gpjx.core.types import Array, DataLike, Numbers
 from gpjx.fitting.coordinates import layout
 from gpjx.kernels.base import Kernel
@@ -126,7 +127,9 @@ def _read_bounds(
     if bounds is None:
         return {}
     if not isinstance(bounds, Mapping):
-        raise TypeError(f'bounds must be a dict such as {{"tau": (0.1, 10)}}, but is {bounds!r}.')
+        raise TypeError(
+            f'bounds must be a dict such as {{"tau": (0.1, 10)}}, but is {quoted(bounds)}.'
+        )
     read = {}
     for alias in sorted(bounds, key=lambda alias: len(str(alias))):
         for slot in _covered(alias, slots, "bounds"):
@@ -149,7 +152,7 @@ def _read_ends(pair: Sequence[DataLike | None], alias: str, slot: Slot) -> Range
     least = slot.kind.transform.least
     rule = (
         f"bounds for {alias!r} must be (low, high) with {least:g} ≤ low ≤ high and "
-        f"high > {least:g}, but are {pair!r}."
+        f"high > {least:g}, but are {quoted(pair)}."
     )
     if not isinstance(pair, tuple | list | np.ndarray) or len(pair) != 2:
         raise ValueError(rule)
@@ -166,7 +169,7 @@ def _check_functions(options: Options, slots: Sequence[Slot]) -> None:
     optimizer = options.optimizer
     if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
         raise TypeError(
-            f"optimizer must come from optax, such as optax.adam(0.05), but is {optimizer!r}."
+            f"optimizer must come from optax, such as optax.adam(0.05), but is {quoted(optimizer)}."
         )
     if options.log_prior is None:
         return

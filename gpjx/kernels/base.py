@@ -14,8 +14,10 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self, TypeAlias
 import jax
 import jax.numpy as jnp
 
+from gpjx.core import limits
 from gpjx.core.arrays import host
-from gpjx.core.devices import require_memory
+from gpjx.core.checks import quoted
+from gpjx.core.memory import require_memory
 from gpjx.core.precision import boundary
 from gpjx.core.pytree import replace
 from gpjx.core.sizes import pad, size_class
@@ -126,6 +128,11 @@ class Kernel(Parametric, abc.ABC):
         n = s.shape[1]
         padded = pad(s, size_class(n) if n else 0)
         return host(_checked_covariance(kernel, padded, padded, kernel.check_points(s)))[:n]
+
+    @property
+    def count(self) -> int:
+        """How many simple kernels it is made of."""
+        return 1
 
     # The formula.
 
@@ -248,8 +255,8 @@ class Kernel(Parametric, abc.ABC):
 def _as_kernel(other: object) -> Kernel:
     if not isinstance(other, Kernel):
         raise TypeError(
-            f"Kernels combine only with kernels, but got {other!r}. To scale a kernel, set its "
-            "tau. To make one, call its class: Matern32()."
+            f"Kernels combine only with kernels, but got {quoted(other)}. To scale a kernel, set "
+            "its tau. To make one, call its class: Matern32()."
         )
     return other
 
@@ -266,7 +273,12 @@ class Composite(Kernel):
     parts: Sequence[Kernel]
 
     def __post_init__(self) -> None:
-        """The parts have checked themselves."""
+        """The parts have checked their own parameters."""
+        limits.KERNELS.check(self.count)
+
+    @property
+    def count(self) -> int:
+        return sum(part.count for part in self.parts)
 
     def __getitem__(self, index: int) -> Kernel:
         return self.parts[index]

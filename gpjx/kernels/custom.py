@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gpjx.core.checks import require
+from gpjx.core.checks import quoted, require
 from gpjx.core.pytree import replace, set_fields, static
 from gpjx.core.types import Array, DataLike, Flags, Validity
 from gpjx.kernels.base import Kernel, KernelFunction
@@ -98,7 +98,7 @@ class Custom(Simple):
         **parameters: DataLike,
     ) -> None:
         if not callable(function):
-            raise TypeError(f"Custom needs a function of two points, but got {function!r}.")
+            raise TypeError(f"Custom needs a function of two points, but got {quoted(function)}.")
         if "sigma" in parameters:
             raise ValueError('"sigma" names the noise, so a kernel cannot use it. Rename it.')
         signature = inspect.signature(function)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from gpjx.core import limits
 from gpjx.core.arrays import is_traced
 from gpjx.core.checks import whole_number
 from gpjx.core.pytree import set_fields, static
@@ -104,6 +105,7 @@ class Seasonal(Simple):
         if self.lengthscale is None:
             set_fields(self, lengthscale=self.kind_of("lengthscale"))  # As if it were left out.
         set_fields(self, harmonics=whole_number(self.harmonics, "harmonics", 1))
+        limits.HARMONICS.check(self.harmonics)
         super().__post_init__()
 
     def default(self, key: str) -> float | Array | None:

@@ -26,7 +26,7 @@ from gpjx.kernels.splines import line_to_interpolant
 from gpjx.linalg.unrolled import Unrolled
 from gpjx.parameters.extent import Extent, Range
 from gpjx.parameters.parameter import Parameter
-from gpjx.tables.column import Kind
+from gpjx.tables.column import Kind, check_unit
 from gpjx.tables.read import read_columns
 from gpjx.tables.schema import Schema
 
@@ -68,6 +68,7 @@ class ReLU(Simple):
         column, *others = read_columns(knots, "knots")
         if others or not column.values.size or column.kind is Kind.CATEGORY:
             raise ValueError("knots must be a list of at least one number or date.")
+        check_unit("knots", column.unit, None, of="the kernel")
         places = column.as_float().copy()
         if not is_traced(places):
             require_each(np.isfinite(np.asarray(places)), places, "knots must be finite")

@@ -9,6 +9,7 @@ from typing import ClassVar, Self, cast
 
 import numpy as np
 
+from gpjx.core.checks import quoted
 from gpjx.core.pytree import replace, set_fields, static
 from gpjx.core.types import Array, Validity
 from gpjx.kernels.base import Kernel
@@ -124,5 +125,5 @@ def _read_columns(columns: int | str | Sequence[int | str]) -> Columns:
     listed = np.atleast_1d(np.asarray(columns, object))
     chosen = tuple(each if isinstance(each, str) else operator.index(each) for each in listed)
     if not chosen or len(set(chosen)) < len(chosen):
-        raise ValueError(f"columns must list distinct columns, but is {columns!r}.")
+        raise ValueError(f"columns must list distinct columns, but is {quoted(columns)}.")
     return chosen

@@ -90,9 +90,11 @@ def sort_traced_rows(rows: Rows, likelihood: Gaussian, length: int) -> tuple[Row
 
 def pad_shards(rows: Rows, shards: int, unit: int) -> Rows:
     """Pad each device's rows, where they lie, to a multiple of `unit`."""
-    by_shard = jax.tree.map(lambda values: values.reshape(*values.shape[:-1], shards, -1), rows)
-    padded = by_shard.padded(round_up(by_shard.y.shape[-1], unit))
-    return jax.tree.map(lambda values: values.reshape(*values.shape[:-2], -1), padded)
+    each = len(rows.y) // shards
+    length = round_up(each, unit)
+    by_shard = jax.tree.map(lambda values: values.reshape(*values.shape[:-1], shards, each), rows)
+    padded = by_shard.padded(length)
+    return jax.tree.map(lambda values: values.reshape(*values.shape[:-2], shards * length), padded)
 
 
 def _tie_starts(x: Array) -> np.ndarray | None:

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gpjx.core import limits
 from gpjx.core.arrays import host, namespace
 from gpjx.core.checks import require
 from gpjx.core.ordering import preceding
@@ -14,6 +15,7 @@ from gpjx.core.types import Array, Scalar
 from gpjx.likelihoods.gaussian import Gaussian
 from gpjx.model.arrange import RowMap, pad_shards, sort_rows, sort_traced_rows
 from gpjx.model.data import Data, Observations
+from gpjx.model.spacing import check_periods
 from gpjx.model.specification import (
     MeanFunction,
     Specification,
@@ -103,6 +105,7 @@ def build(
         np.float64(len(rows.y)) if xp is np else (~rows.is_absent).sum(dtype=np.int32).astype(float)
     )
     width = len(monomials) + len(rows.measured()) - 1
+    limits.FLAT_COLUMNS.check(width)
     check_count(int(count) if xp is np else len(data.rows.y), width)
     rows, ties = row_map.collapse(rows)
 
@@ -121,6 +124,7 @@ def build(
     )
     if xp is np:
         _check_design(system, data)
+    check_periods((slot for slot in kernel.slots() if slot.kind.is_held), rows.x, data.schema)
     valid = valid * system.process.check_points(rows.x)
     # As a Python float it would be weakly typed, and compile apart from an array.
     valid = valid if isinstance(valid, jax.Array) else np.float64(valid)

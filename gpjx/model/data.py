@@ -11,9 +11,10 @@ from gpjx.core.checks import require, require_each, require_not_negative
 from gpjx.core.pytree import Internal, static
 from gpjx.core.types import Array, DataLike, Flags, Validity
 from gpjx.solvers.system import Rows
-from gpjx.tables.labels import RowLabels, check_indexes, is_pandas
+from gpjx.tables.column import check_unit
+from gpjx.tables.labels import RowLabels, check_indexes, index_of
 from gpjx.tables.matrices import read_points, read_regressors
-from gpjx.tables.read import read_vector
+from gpjx.tables.read import read_measured, read_vector
 from gpjx.tables.schema import Schema
 from gpjx.trend.columns import Trend
 
@@ -41,9 +42,14 @@ class Precision(NamedTuple):
 
     @classmethod
     def read(
-        cls, n: int, yerr: DataLike | None, weights: DataLike | None, ignored: Flags = False
+        cls,
+        n: int,
+        yerr: DataLike | None,
+        weights: DataLike | None,
+        ignored: Flags = False,
+        unit: str | None = None,
     ) -> Self:
-        """For n rows, of which the `ignored` ones may hold anything."""
+        """For n rows, of which the `ignored` ones may hold anything. `unit` is that of y."""
         valid: Validity = 1.0
         own_weights = None
         variances = None
@@ -51,7 +57,8 @@ class Precision(NamedTuple):
             own_weights = read_vector(weights, "weights", n).copy()
             valid = valid * require_not_negative(own_weights, "weights", ignored)
         if yerr is not None:
-            errors = read_vector(yerr, "yerr", n)
+            errors, own_unit = read_measured(yerr, "yerr", n)
+            check_unit("yerr", own_unit, unit, of="y")
             valid = valid * require_not_negative(errors, "yerr", ignored)
             variances = errors**2
         return cls(own_weights, variances, valid)
@@ -65,9 +72,10 @@ class Precision(NamedTuple):
 
 def read_response(
     y: DataLike, n: int, yerr: DataLike | None, weights: DataLike | None, against: str = "x"
-) -> tuple[Array, Precision]:
-    """y for the n rows of the argument `against`, with NaN where it is missing or has no weight."""
-    values = read_vector(y, "y").copy()
+) -> tuple[Array, Precision, str | None]:
+    """y for the n rows of `against`, NaN where it is missing or has no weight; and its unit."""
+    values, unit = read_measured(y, "y")
+    values = values.copy()
     if len(values) != n or not n:
         raise ValueError(
             f"{against} and y must have the same length and not be empty, but have lengths "
@@ -77,10 +85,10 @@ def read_response(
     if isinstance(values, np.ndarray):  # Under a trace, an infinite y gives NaN by itself.
         remedy = "Use NaN for a missing value."
         require_each(~np.isinf(values), values, "y must not be infinite", remedy)
-    precision = Precision.read(n, yerr, weights, ignored=xp.isnan(values))
+    precision = Precision.read(n, yerr, weights, ignored=xp.isnan(values), unit=unit)
     if precision.weights is not None:
         values = namespace(values, precision).where(precision.weights == 0, np.nan, values)
-    return values, precision
+    return values, precision, unit
 
 
 def response_name(y: DataLike) -> str:
@@ -103,7 +111,8 @@ class Data(Internal):
     schema: Schema = static()
     covariate_schema: Schema | None = static()
     name: str = static()
-    """That of y."""
+    unit: str | None = static()
+    """Those of y."""
     labels: RowLabels = static()
 
     @classmethod
@@ -111,7 +120,7 @@ class Data(Internal):
         """`may_shift` allows an offset for integer x that float64 would round."""
         check_indexes(**given._asdict())
         x, schema = read_points(given.x, may_shift=may_shift)
-        y, precision = read_response(given.y, x.shape[1], given.yerr, given.weights)
+        y, precision, unit = read_response(given.y, x.shape[1], given.yerr, given.weights)
         valid = precision.valid
         if isinstance(y, np.ndarray):
             _check_magnitude(y)
@@ -125,13 +134,16 @@ class Data(Internal):
             covariates, covariate_schema = read_regressors(
                 given.covariates, "covariates", len(y), used=used
             )
-        labelled = given.y if is_pandas(given.y) and not is_pandas(given.x) else given.x
+        labelled = (
+            given.y if index_of(given.x) is None and index_of(given.y) is not None else given.x
+        )
         return cls(
             rows=Rows(x, y, precision.weights, precision.variances, covariates),
             valid=valid,
             schema=schema,
             covariate_schema=covariate_schema,
             name=response_name(given.y),
+            unit=unit,
             labels=RowLabels.of(labelled),
         )
 

@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
+from gpjx.core.precision import numpy_rules
 from gpjx.core.types import Array, Flags
 from gpjx.likelihoods.gaussian import Gaussian
 from gpjx.solvers.base import Gradient, Reduction
@@ -80,6 +81,7 @@ def log_evidence(system: System) -> Array:
     return evaluate(system).value
 
 
+@numpy_rules()  # JAX may call it after the public call has returned.
 def _log_evidence_jvp(primals: tuple[System], tangents: tuple[System]) -> tuple[Array, Array]:
     (system,) = primals
     (change,) = tangents

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gpjx.core import limits
 from gpjx.core.arrays import stack_columns
 from gpjx.core.pytree import Internal, static
 from gpjx.core.types import Array, DataLike, Scalar
@@ -60,12 +61,13 @@ def solve(
     """The design, and its least-squares solution, which may be in long double."""
     check_indexes(X=X, y=y, weights=weights)
     columns = read_columns(X, "X")
-    response, precision = read_response(y, len(columns[0].values), None, weights, against="X")
+    response, precision, _ = read_response(y, len(columns[0].values), None, weights, against="X")
     used = ~np.isnan(np.asarray(response))
     count = int(used.sum())
     schema = Schema.learn(columns, "X", used)
     if not has_intercept:
         schema = schema.spanning_a_constant(columns, used)
+    limits.FLAT_COLUMNS.check(has_intercept + len(schema.names))
     measured = [*schema.encode(columns, used), response]
     check_count(count, has_intercept + len(measured) - 1)
 

@@ -3,6 +3,7 @@
 import jax
 
 from gpjx.core.arrays import host, pick
+from gpjx.core.memory import require_room_for_draws
 from gpjx.core.ordering import ranks, sorting_order
 from gpjx.core.types import Array, DataLike
 from gpjx.kernels.base import Kernel
@@ -24,6 +25,7 @@ def draw(model: Specification, key: Array, points: DataLike, count: int) -> Arra
         raise ValueError("x must hold at least one point, but is empty.")
     kernel = host(kernel_of(model, len(x))).bound(schema)
     valid = kernel.check_points(x)
+    require_room_for_draws(count * x.shape[1])
     schedule = choose_schedule(model.schedule)
     keys = jax.random.split(key, len(kernel.terms))
     total = _draw_term(keys[0], kernel.terms[0], x, count, schedule)

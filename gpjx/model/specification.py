@@ -8,8 +8,9 @@ from typing import TypeAlias
 import jax
 import numpy as np
 
+from gpjx.core import limits
 from gpjx.core.arrays import host, is_traced, namespace
-from gpjx.core.checks import require_each, require_not_negative, require_one_of
+from gpjx.core.checks import quoted, require_each, require_not_negative, require_one_of
 from gpjx.core.pytree import Pytree, replace, set_fields, static
 from gpjx.core.types import Array, DataLike, Numbers, Scalar
 from gpjx.kernels import IntegratedBrownian, Kernel, Matern52
@@ -41,7 +42,7 @@ class Specification(Pytree):
     def __post_init__(self) -> None:
         if not isinstance(self.kernel, Kernel | None):
             raise TypeError(
-                f"kernel must be a gpjx kernel such as Matern32(), but is {self.kernel!r}."
+                f"kernel must be a gpjx kernel such as Matern32(), but is {quoted(self.kernel)}."
             )
         require_one_of(self.trend, ["auto", *TREND_DEGREES], "trend")
         require_one_of(self.schedule, ["auto", *SCHEDULES], "schedule")
@@ -88,7 +89,9 @@ def trend_of(model: Specification, kernel: Kernel, columns: int) -> tuple[Monomi
         needed = [monomial for term in kernel.terms for monomial in term.null_space()]
         trend = monomials.ordered([CONSTANT, *needed])
     else:
-        trend = monomials.up_to(TREND_DEGREES[model.trend], columns)
+        degree = TREND_DEGREES[model.trend]
+        limits.FLAT_COLUMNS.check(math.comb(columns + degree, columns))
+        trend = monomials.up_to(degree, columns)
     for term in kernel.terms:
         span = term.polynomial_span(columns)
         if span is not None and set(span) <= set(trend):

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from gpjx.core.arrays import host
 from gpjx.core.checks import require
-from gpjx.core.devices import require_memory
+from gpjx.core.memory import require_memory, require_room_for_draws
 from gpjx.core.sizes import pad, size_class
 from gpjx.core.types import Array
 from gpjx.kernels.base import Kernel
@@ -35,7 +35,9 @@ def draw(key: Array, kernel: Kernel, x: Array, count: int) -> Array:
     n = x.shape[1]
     remedy = "Use fewer, or GP.sample with an O(n) kernel."
     require_memory(MATRICES * n**2, f"Cholesky sampling at {n:,} points", remedy)
-    paths = host(_draw(key, kernel, pad(x, size_class(n, fine=True)), count))[:, :n]
+    length = size_class(n, fine=True)
+    require_room_for_draws(count * length)
+    paths = host(_draw(key, kernel, pad(x, length), count))[:, :n]
     is_number = paths == paths
     return paths * require(
         is_number, lambda: f"{kernel!r} must be positive semi-definite, but is not."

@@ -10,8 +10,8 @@ import numpy.typing as npt
 from jax.sharding import Mesh
 
 from gpjx.core.arrays import aligned, is_traced
-from gpjx.core.checks import random_key, require_each, require_not_negative, whole_number
-from gpjx.core.precision import boundary
+from gpjx.core.checks import quoted, random_key, require_each, require_not_negative, whole_number
+from gpjx.core.precision import boundary, numpy_rules
 from gpjx.core.types import Array, DataLike, Scalar, Validity
 from gpjx.kernels.base import Kernel
 from gpjx.paths import factored, slabs
@@ -101,7 +101,7 @@ def cholesky(
     count = whole_number(n_paths, "n_paths", 1)
     precision = _read_precision(dtype)
     if not isinstance(kernel, Kernel):
-        raise TypeError(f"kernel must be a kernel such as Brownian(), but is {kernel!r}.")
+        raise TypeError(f"kernel must be a kernel such as Brownian(), but is {quoted(kernel)}.")
 
     def sample(key: Array, kernel: Kernel, t: DataLike) -> Array:
         x, schema = read_points(t)
@@ -149,7 +149,8 @@ def _in_precision(
 ) -> Array:
     """Call a sampler inside the 64-bit boundary, but let float32 paths trace in either mode."""
     if precision == np.float32 and is_traced(args):
-        return sample(*args, **kwargs)
+        with numpy_rules():
+            return sample(*args, **kwargs)
     sample.__qualname__ = "A float64 path"  # The boundary's message names it.
     return boundary(sample)(*args, **kwargs)
 

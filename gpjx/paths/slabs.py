@@ -14,7 +14,8 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
 from gpjx.core.arrays import aligned, host, is_compiling, is_traced, namespace, pick
-from gpjx.core.devices import BYTES_PER_FLOAT, on_cpu, require_memory
+from gpjx.core.devices import on_cpu
+from gpjx.core.memory import BYTES_PER_FLOAT, require_memory
 from gpjx.core.ordering import ranks, sorting_order
 from gpjx.core.sizes import largest_divisor, pad, round_up
 from gpjx.core.threads import in_threads
@@ -108,13 +109,18 @@ def draw(
     key: Array, steps: Array, tau: Scalar, motion: Motion, count: int, mesh: Mesh | None = None
 ) -> Array:
     """`count` paths over N steps, with shape (count, N) and the steps' type."""
+    floats_per_path = len(steps) * steps.dtype.itemsize / BYTES_PER_FLOAT
+    is_plain = mesh is None and on_cpu() and not (is_traced(key, steps, tau) or is_compiling())
+    if not is_plain:  # One call holds the padded paths, and then the trimmed ones.
+        floats_per_path *= (1 + _padded_length(len(steps)) / len(steps)) / (
+            mesh.size if mesh else 1
+        )
+    require_memory(count * floats_per_path, "This many paths", "Draw them in batches.")
+    if is_plain:
+        return _on_cores(key, np.asarray(steps), tau, motion, count)
     if mesh is not None:
         return _on_mesh(key, steps, tau, motion, count, mesh)
-    floats = count * len(steps) * steps.dtype.itemsize / BYTES_PER_FLOAT
-    require_memory(floats, "This many paths", "Draw them in batches.")
-    if is_traced(key, steps, tau) or is_compiling() or not on_cpu():
-        return _in_one_call(key, steps, tau, motion, count)
-    return _on_cores(key, np.asarray(steps), tau, motion, count)
+    return _in_one_call(key, steps, tau, motion, count)
 
 
 def draw_at(key: Array, t: Array, order: int, count: int) -> Array:

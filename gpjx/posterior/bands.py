@@ -2,6 +2,7 @@
 
 import math
 
+from gpjx.core import limits
 from gpjx.core.arrays import is_traced, namespace
 from gpjx.core.types import Array
 from gpjx.posterior.curve import Curve
@@ -21,6 +22,8 @@ def simultaneous_band(
     curve: Curve, quantity: Quantity, key: Array, level: float, draws: int
 ) -> tuple[Array, Array]:
     """The pointwise band, widened by the `level` quantile of a draw's worst relative deviation."""
+    count = max(draws, math.ceil(DRAWS_OUTSIDE / (1 - level)))
+    limits.BAND_DRAWS.check(count)
     lower, upper = curve.pointwise(quantity).interval(level)
     xp = namespace(lower, key if is_traced(key) else None)
     centre = (lower + upper) / 2
@@ -29,7 +32,6 @@ def simultaneous_band(
     is_uncertain = half > KNOWN_WIDTH * half.max() + KNOWN_VALUE * abs(centre)
     weights = xp.where(is_uncertain, 1 / half, 0.0)
 
-    count = max(draws, math.ceil(DRAWS_OUTSIDE / (1 - level)))
     batches = curve.draws(quantity, key, count, GROUP * max(BATCH_VALUES // len(half), 1))
     largest = xp.concatenate([(abs(batch - centre) * weights).max(axis=1) for batch in batches])
     widened = half * xp.maximum(xp.quantile(largest, level), 1.0)

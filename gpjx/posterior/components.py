@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from gpjx.core.checks import quoted
 from gpjx.solvers.system import System
 from gpjx.trend.monomials import Monomial
 
@@ -49,7 +50,7 @@ def read_component(component: ComponentName | None, system: System) -> Component
         else:
             raise ValueError(
                 f"component must be a term's index below {count}, one of {list(named)}, or a "
-                f"list of those, but is {component!r}."
+                f"list of those, but is {quoted(component)}."
             )
     return total
 

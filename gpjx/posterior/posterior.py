@@ -7,6 +7,7 @@ import numpy as np
 
 from gpjx.core.arrays import host, is_traced, namespace
 from gpjx.core.checks import probability, random_key, require_each, whole_number
+from gpjx.core.memory import require_room_for_draws
 from gpjx.core.precision import boundary
 from gpjx.core.pytree import Pytree, replace
 from gpjx.core.types import Array, DataLike, Scalar
@@ -132,7 +133,7 @@ class Posterior(Pytree):
             raise ValueError("Noise has no derivative: pass noise=True or derivative=, not both.")
         if not noise and (yerr is not None or weights is not None):
             raise ValueError("yerr and weights describe a new observation. Pass noise=True too.")
-        precision = Precision.read(quantity.length, yerr, weights)
+        precision = Precision.read(quantity.length, yerr, weights, unit=curve.problem.data.unit)
         if x is None:
             precision = precision.or_else(curve.problem.data.rows)
         prediction = curve.pointwise(quantity, precision if noise else None)
@@ -184,6 +185,7 @@ class Posterior(Pytree):
         curve = self.curve.on_host()
         quantity = _ask_jointly(curve.problem, x, derivative, component, covariates)
         count = whole_number(n, "n", 1)
+        require_room_for_draws(count * quantity.length)
         batches = list(curve.draws(quantity, key, count, batch=count))
         if len(batches) == 1:
             return batches[0]
@@ -317,7 +319,7 @@ def conditioned(model: "GP", problem: Problem) -> Posterior:
 def at_optimum(model: "GP", fit: Fit) -> Posterior:
     """The posterior at the parameters that a fit found."""
     values, log_likelihood, result = fit.optimum
-    problem = fit.problem.with_values(values).checked()
+    problem = fit.problem.with_values(values)
     return Posterior(model_at(model, problem), log_likelihood, result, GaussianCurve.of(problem))
 
 

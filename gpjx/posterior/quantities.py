@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gpjx.core import limits
 from gpjx.core.arrays import host, is_traced, namespace, stack_columns
-from gpjx.core.checks import whole_number
+from gpjx.core.checks import quoted, whole_number
 from gpjx.core.types import Array, DataLike, Numbers, Scalar
 from gpjx.kernels.derivatives import differentiate, each_column
 from gpjx.linalg import quadrature
@@ -130,9 +131,11 @@ def _read_orders(derivative: Derivative, data: Data) -> tuple[int, ...]:
         example = (1, *[0] * (width - 1))
         raise ValueError(
             f"With {width} inputs, derivative must give an order for each, such as "
-            f"{example} or {{column: 1}}, but is {derivative!r}."
+            f"{example} or {{column: 1}}, but is {quoted(derivative)}."
         )
-    return tuple(whole_number(order, "derivative", 0) for order in orders)
+    read = tuple(whole_number(order, "derivative", 0) for order in orders)
+    limits.DERIVATIVE.check(sum(read))
+    return read
 
 
 def _read_covariates(
@@ -141,7 +144,7 @@ def _read_covariates(
     """Their values at the points, or None if they play no part."""
     schema = data.covariate_schema
     if given is None:
-        if schema is not None and chosen.has_covariates and is_needed:
+        if schema is not None and schema.names and chosen.has_covariates and is_needed:
             raise ValueError(
                 f"The model was fitted with covariates {schema.names}, so new points "
                 'need covariates= too. For the curve without them, pass component="smooth".'

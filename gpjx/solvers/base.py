@@ -157,6 +157,10 @@ class Solver(abc.ABC):
 
     # Checks.
 
+    def memory(self, shape: Shape) -> int:
+        """The floats that it needs, if that is far more than the rows themselves."""
+        return 0
+
     def admit(self, shape: Shape) -> None:  # noqa: B027
         """Raise, before any allocation, if it cannot take such a problem."""
 

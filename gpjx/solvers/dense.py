@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gpjx.core import limits
 from gpjx.core.arrays import host
-from gpjx.core.devices import require_memory
+from gpjx.core.memory import require_memory
 from gpjx.core.pytree import replace
 from gpjx.core.sizes import ceiling_division, largest_divisor, pad, size_class
 from gpjx.core.types import Array, Scalar
@@ -61,12 +62,15 @@ class Dense(Solver):
     def cost(self, shape: Shape) -> float:
         return shape.rows * (1 + shape.rows**2 / OPERATIONS_PER_STEP)
 
+    def memory(self, shape: Shape) -> int:
+        return MATRICES * shape.rows**2
+
     def admit(self, shape: Shape) -> None:
         remedy = (
             "On one input column, the Matérn, SHO, Seasonal and Brownian kernels need O(n) with "
             'solver="auto". Otherwise, fit a subset or average the data in bins.'
         )
-        require_memory(MATRICES * shape.rows**2, f"The dense solver on {shape.rows:,} rows", remedy)
+        require_memory(self.memory(shape), f"The dense solver on {shape.rows:,} rows", remedy)
 
     def signal_limit(self, rows: int) -> float:
         return LARGEST_SIGNAL / math.sqrt(rows)
@@ -132,6 +136,7 @@ class Dense(Solver):
 
     def integrate(self, system: System, kept: Reduction | None, query: Query) -> Projection[Array]:
         assert kept is not None
+        limits.DENSE_INTEGRALS.check(query.x.shape[1])
         from_lower = functools.partial(_integral, system.padded(), kept, query.terms, query.lower)
         results = [quadrature.refine(functools.partial(from_lower, upper)) for upper in query.x[0]]
         moments = host(jnp.stack(results, axis=1))

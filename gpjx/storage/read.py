@@ -115,6 +115,7 @@ def _read_data(record: records.GPRecord) -> Data:
         schema=_read_schema(record["x"]),
         covariate_schema=_read_schema(record["covariates"]) if record["covariates"] else None,
         name=record["name"],
+        unit=record["unit"],
         labels=read_labels(record["index"]),
     )
 
@@ -127,6 +128,7 @@ def _read_schema(record: records.SchemaRecord) -> Schema:
             offset=field["offset"],
             levels=tuple(field["levels"]),
             zone=field["zone"],
+            unit=field["unit"],
         )
         for field in record["fields"]
     ]

@@ -34,6 +34,7 @@ class FieldRecord(TypedDict):
     offset: int
     levels: Sequence[str | None]
     zone: str
+    unit: str | None
 
 
 class SchemaRecord(TypedDict):
@@ -100,6 +101,7 @@ class GPRecord(TypedDict):
     x: SchemaRecord
     covariates: SchemaRecord | None
     name: str
+    unit: str | None
     index: Sequence[LevelRecord] | None
     log_marginal_likelihood: Scalar
     fit_result: FitRecord | None

@@ -20,11 +20,14 @@ def _from_1(record: Old) -> Old:
 
 
 def _from_2(record: Old) -> Old:
-    """Format 2 had no record of the model, and a kind of its own for a marginalised posterior."""
+    """Format 2 had no units and no record of the model, and a marginalised posterior was a kind."""
     if record["kind"] == "linear":
         _rename(record["design"], "level", "baseline")
+        _add_units(cast(Old, record["design"])["schema"])
     if record["kind"] not in ("gp", "marginal"):
         return record
+    _add_units(record["x"])
+    _add_units(record["covariates"])
     # Its trend was never "auto", but the name of a polynomial in every column, as it stays.
     model = {key: record.pop(key) for key in ("kernel", "sigma", "mean", "trend")}
     record["model"] = {**model, "solver": "auto"}
@@ -32,7 +35,13 @@ def _from_2(record: Old) -> Old:
         _rename(record["fit_result"], "_pinned", "pinned")
     if record["kind"] == "marginal":
         cast(Old, record["grid"]).update(gamma=record.pop("gamma"), weights=record.pop("weights"))
-    return {"grid": None, **record, "kind": "gp"}
+    return {"grid": None, "unit": None, **record, "kind": "gp"}
+
+
+def _add_units(schema: object) -> None:
+    if schema is not None:
+        for field in cast(dict[str, Sequence[Old]], schema)["fields"]:
+            field["unit"] = None
 
 
 def _rename(record: object, old: str, new: str) -> None:

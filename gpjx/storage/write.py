@@ -70,6 +70,7 @@ def _gp_record(posterior: Posterior) -> records.GPRecord:
         x=_schema_record(data.schema),
         covariates=_schema_record(data.covariate_schema) if data.covariate_schema else None,
         name=data.name,
+        unit=data.unit,
         index=labels_record(data.labels),
         log_marginal_likelihood=posterior.log_marginal_likelihood,
         fit_result=_fit_record(posterior.fit_result) if posterior.fit_result else None,
@@ -111,6 +112,7 @@ def _schema_record(schema: Schema) -> records.SchemaRecord:
             offset=field.offset,
             levels=field.levels,
             zone=field.zone,
+            unit=field.unit,
         )
         for field in schema.fields
     ]

@@ -6,9 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpjx.core.types import Array
-
-DAY = np.timedelta64(1, "D")
-"""The unit in which dates and durations count."""
+from gpjx.tables.times import in_days
 
 
 class Kind(enum.StrEnum):
@@ -35,14 +33,14 @@ class Column(NamedTuple):
     levels: tuple[str, ...] = ()
     zone: str = "UTC"
     is_from_frame: bool = False
+    unit: str | None = None
+    """That of an astropy or pint quantity."""
 
     def as_float(self, offset: int = 0) -> Array:
         """The values less `offset`, with times in days. It goes before the cast, to keep digits."""
         values = self.values
-        if self.kind.is_dated:
-            return (np.asarray(values) - np.datetime64(offset, "D")) / DAY
-        if self.kind is Kind.DURATION:
-            return np.asarray(values) / DAY
+        if self.kind.is_dated or self.kind is Kind.DURATION:
+            return in_days(np.asarray(values), since=offset)
         if offset and np.issubdtype(values.dtype, np.integer):
             differences = values - values.dtype.type(offset)
             return differences.astype(np.int64).astype(np.float64)
@@ -54,3 +52,15 @@ class Column(NamedTuple):
 def title(name: str | None, what: str) -> str:
     """How a message refers to the column `name` of the argument `what`."""
     return f"Column {name!r} of {what}" if name else what
+
+
+def check_unit(what: str, unit: str | None, expected: str | None, of: str) -> None:
+    """Refuse a unit other than that of `of`. Plain numbers are taken to be in the right one."""
+    if unit is None or unit == expected:
+        return
+    if expected is None:
+        raise ValueError(
+            f"{what} is in the unit {unit!r}, but {of} has none to compare it with. Pass plain "
+            "numbers in the unit that you mean."
+        )
+    raise ValueError(f"{what} is in the unit {unit!r}, but {of} is in {expected!r}. Convert it.")

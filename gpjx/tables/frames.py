@@ -3,12 +3,17 @@
 narwhals is imported late, so that a program with only arrays does not wait for it.
 """
 
+import importlib
+import math
+import re
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
+from gpjx.core.checks import quoted
+from gpjx.core.optional import need
 from gpjx.tables.column import Column, Kind, title
-from gpjx.tables.labels import is_pandas_index
+from gpjx.tables.labels import is_pandas, is_pandas_index
 from gpjx.tables.plain import read_plain
 from gpjx.tables.zones import zone_name
 
@@ -30,9 +35,14 @@ def read_labelled(data: object, what: str) -> list[Column]:
 
     if is_pandas_index(data):
         data = data.to_frame() if data.nlevels > 1 else data.to_series()
+    elif hasattr(data, "isna") and not is_pandas(data):  # A pandas array, such as a Categorical.
+        data = need("pandas", "pandas").Series(data)
+    elif hasattr(data, "buffers"):  # An Arrow array. narwhals knows only chunked ones.
+        data = importlib.import_module("pyarrow").chunked_array([data])
     table = nw.from_native(data, eager_only=True, allow_series=True, pass_through=True)
     if isinstance(table, nw.Series):
-        return [_read_series(table, what)]
+        column = _read_series(table, what)
+        return [column._replace(name=column.name or None)]  # Polars names every series, if only "".
     if isinstance(table, nw.DataFrame):
         columns = [_read_series(series, what) for series in table.iter_columns()]
         return [column._replace(is_from_frame=True) for column in columns]
@@ -45,13 +55,13 @@ def _read_series(series: Series, what: str) -> Column:
     dtype = series.dtype
     if isinstance(dtype, nw.Datetime):
         column = _read_zoned(series) if dtype.time_zone else Column(series.to_numpy(), Kind.DATE)
-    elif dtype in (nw.String, nw.Categorical, nw.Enum):
+    elif dtype in (nw.String, nw.Categorical, nw.Enum) or _is_mixed_text(series):
         column = _read_categories(series, what)
     elif dtype.is_numeric() and series.null_count():
         column = read_plain(series.cast(nw.Float64).to_numpy(), what)
     else:
         column = read_plain(series.to_numpy(), what)
-    return column._replace(name=None if series.name in (None, "") else str(series.name))
+    return column._replace(name=None if series.name is None else str(series.name))
 
 
 def _read_zoned(series: Series) -> Column:
@@ -61,32 +71,52 @@ def _read_zoned(series: Series) -> Column:
     return Column(in_utc.to_numpy(), Kind.INSTANT, zone=zone)
 
 
+def _is_mixed_text(series: Series) -> bool:
+    import narwhals as nw
+
+    return series.dtype == nw.Object and any(isinstance(value, str) for value in series.to_list())
+
+
 def _read_categories(series: Series, what: str) -> Column:
-    levels = _levels(series, what)
+    """Levels are told apart by their text, so 1 and "1" are one."""
+    levels = tuple(dict.fromkeys(map(str, _levels(series, what))))
     code_of = {level: code for code, level in enumerate(levels)}
     codes = np.full(len(series), -1)
     is_present = ~series.is_null().to_numpy()
-    codes[is_present] = [code_of[value] for value in series.drop_nulls().to_list()]
-    return Column(codes, Kind.CATEGORY, levels=tuple(map(str, levels)))
+    codes[is_present] = [code_of[str(value)] for value in series.drop_nulls().to_list()]
+    return Column(codes, Kind.CATEGORY, levels=levels)
 
 
-def _levels(series: Series, what: str) -> list[str]:
+def _levels(series: Series, what: str) -> list[object]:
     """The levels that occur: in their declared order if they have one, and otherwise sorted."""
     import narwhals as nw
 
-    observed = sorted(series.drop_nulls().unique().to_list())
+    observed = sorted(series.drop_nulls().unique().to_list(), key=str)
     native_type = getattr(series.to_native(), "dtype", None)
     is_declared = hasattr(native_type, "ordered") or series.dtype == nw.Enum
     if is_declared and (declared := getattr(native_type, "categories", None)) is not None:
         occurring = set(observed)
         return [level for level in declared if level in occurring]
-    if series.dtype == nw.String and sum(map(_looks_numeric, observed)) > len(observed) / 2:
+    is_text = series.dtype in (nw.String, nw.Object)
+    if is_text and sum(map(_looks_numeric, observed)) > len(observed) / 2:
         raise TypeError(
             f"{title(series.name, what)} must not hold numbers as text, but has "
-            f"{observed[0]!r}. Convert it to numbers, or to a categorical type if it is one."
+            f"{quoted(_example(observed))}. Convert it to numbers, or to a categorical type if "
+            "it is one."
         )
     return observed
 
 
-def _looks_numeric(text: str) -> bool:
-    return text.strip(" +-$%").replace(".", "").replace(",", "").isdigit()
+def _example(values: list[object]) -> object:
+    """The value that most likely made a column of numbers into text."""
+    texts = [value for value in values if isinstance(value, str)]
+    return min(texts, key=_looks_numeric, default=values[0])
+
+
+def _looks_numeric(value: object) -> bool:
+    """As a spreadsheet might write it: 4.0e+00, $1,200.50, 1.200,50 or 12%."""
+    digits = re.sub(r"[\s$€£%.,]", "", str(value).replace("−", "-"))
+    try:
+        return math.isfinite(float(digits)) and "_" not in digits
+    except ValueError:
+        return False

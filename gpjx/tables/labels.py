@@ -16,9 +16,19 @@ def is_pandas_index(data: object) -> TypeGuard["pd.Index"]:
     return hasattr(data, "get_indexer")
 
 
+def index_of(data: object) -> "pd.Index | None":
+    """The labels of the rows of a pandas series or frame, or of an xarray's first dimension."""
+    if is_pandas(data):
+        return data.index
+    if hasattr(data, "indexes") and hasattr(data, "dims"):
+        return data.indexes.get(next(iter(data.dims), None))
+    return None
+
+
 def check_indexes(**arguments: object) -> None:
-    """Rows are paired by position, so pandas objects must agree on what each position is."""
-    indexes = [(name, data.index) for name, data in arguments.items() if is_pandas(data)]
+    """Rows are paired by position, so labelled objects must agree on what each position is."""
+    found = {name: index_of(data) for name, data in arguments.items() if data is not None}
+    indexes = [(name, index) for name, index in found.items() if index is not None]
     for name, index in indexes[1:]:
         first_name, first = indexes[0]
         if len(index) == len(first) and not index.equals(first):
@@ -40,15 +50,19 @@ class RowLabels:
     @classmethod
     def of(cls, data: object) -> "RowLabels":
         """The labels of a pandas series, frame or index. Other data has none."""
-        if is_pandas(data):
-            return cls(data.index)
-        return cls(data) if is_pandas_index(data) else NO_LABELS
+        index = data if is_pandas_index(data) else index_of(data)
+        return NO_LABELS if index is None else cls(index)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, RowLabels) and self.source is other.source
+        """Equal labels let two posteriors share the compilation of a user's function."""
+        if not isinstance(other, RowLabels):
+            return False
+        if is_pandas_index(self.source) and is_pandas_index(other.source):
+            return self.source is other.source or self.source.identical(other.source)
+        return self.source is other.source
 
     def __hash__(self) -> int:
-        return id(self.source)
+        return len(self.source) if is_pandas_index(self.source) else id(self.source)
 
     def to_pandas(self) -> "pd.Index | None":
         return self.source() if callable(self.source) else self.source

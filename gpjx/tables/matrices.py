@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 
+from gpjx.core import limits
 from gpjx.core.arrays import is_traced, stack_columns
 from gpjx.core.checks import require_each
 from gpjx.core.types import Array
@@ -22,6 +23,7 @@ def read_points(
                 f"{title(text[0], 'x')} must hold numbers or dates, but holds text or categories. "
                 "Convert it, or pass it in covariates=."
             )
+        limits.INPUTS.check(len(columns), "x")
         schema = Schema.learn(columns, "x", may_shift=may_shift)
     x = stack_columns(schema.encode(columns), 0)
     if not isinstance(x, jax.Array):  # Traced x is checked where its use can give NaN.

@@ -3,6 +3,7 @@
 import datetime as dt
 import decimal
 import numbers
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax
@@ -10,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gpjx.core.arrays import is_traced
+from gpjx.core.checks import quoted
 from gpjx.core.types import Array
 from gpjx.tables.column import Column, Kind
 from gpjx.tables.zones import zone_name
@@ -18,6 +20,7 @@ LONGEST_TRACED_LIST = 4096
 """A longer list is not searched for tracers, which would take longer than reading it."""
 MISSING_TYPES = ("NoneType", "NAType", "NaTType", "MaskedConstant")
 """The types of None, pandas' NA and NaT, and `np.ma.masked`. By name, as pandas is optional."""
+NOT_NUMBERS = {"U": "text", "S": "text", "T": "text", "c": "complex numbers", "V": "records"}
 KIND_OF_CODE = {"M": Kind.DATE, "m": Kind.DURATION}
 DTYPE_OF_KIND = {
     Kind.NUMBER: "float64",
@@ -31,8 +34,8 @@ def read_plain(data: object, what: str) -> Column:
     """The values, in whatever shape they have. `what` names the argument in messages."""
     values = _as_array(data, what)
     code = values.dtype.kind
-    if code in "USc":
-        held = "complex numbers" if code == "c" else "text"
+    if code in NOT_NUMBERS:
+        held = NOT_NUMBERS[code]
         raise TypeError(
             f"{what} must hold real numbers, but holds {held}. "
             "Convert it to numbers or, if it is a time, to dates."
@@ -42,7 +45,16 @@ def read_plain(data: object, what: str) -> Column:
         values = np.where(data.mask, missing, values)
     if code == "O":
         return _read_objects(np.asarray(values), what)
-    return Column(values, KIND_OF_CODE.get(code, Kind.NUMBER))
+    return Column(values, KIND_OF_CODE.get(code, Kind.NUMBER), unit=_unit(data))
+
+
+def _unit(data: object) -> str | None:
+    """The unit of an astropy or pint quantity, unless it is a pure number."""
+    if isinstance(data, np.ndarray):
+        unit = getattr(data, "unit", None)
+    else:
+        unit = getattr(data, "units", None) if hasattr(data, "magnitude") else None
+    return None if unit is None or str(unit) in ("", "dimensionless") else str(unit)
 
 
 def _as_array(data: object, what: str) -> Array:
@@ -53,6 +65,10 @@ def _as_array(data: object, what: str) -> Array:
         return jnp.asarray(data)
     if hasattr(data, "toarray"):
         raise TypeError(f"{what} must be dense, but is a sparse matrix. Call .toarray().")
+    if hasattr(data, "collect"):
+        raise TypeError(f"{what} must hold its values, but is a lazy frame. Call .collect().")
+    if isinstance(data, Mapping):
+        raise TypeError(f"{what} must be an array or a frame, but is a dict. Make a frame of it.")
     try:
         return np.asarray(data)
     except ValueError:
@@ -82,7 +98,7 @@ def _read_entry(value: object, what: str) -> _Entry:
         return _Entry(np.timedelta64(getattr(value, "asm8", value)), Kind.DURATION)
     if isinstance(value, numbers.Real | decimal.Decimal | np.bool_):
         return _Entry(value, Kind.NUMBER)
-    raise TypeError(f"{what} must hold real numbers, but holds {value!r}. Convert it.")
+    raise TypeError(f"{what} must hold real numbers, but holds {quoted(value)}. Convert it.")
 
 
 def _read_objects(values: np.ndarray, what: str) -> Column:
@@ -94,5 +110,15 @@ def _read_objects(values: np.ndarray, what: str) -> Column:
     kind = kinds.pop() if kinds else Kind.NUMBER
     zones = {str(entry.zone): entry.zone for entry in entries if entry.zone is not None}
     zone = zone_name(*zones.values()) if len(zones) == 1 else "UTC"
-    stored = np.array([entry.value for entry in entries], DTYPE_OF_KIND[kind])
+    plain = [entry.value for entry in entries]
+    if kind.is_dated and _outside_nanoseconds(plain):
+        stored = np.array(plain, "datetime64[us]")
+    else:
+        stored = np.array(plain, DTYPE_OF_KIND[kind])
     return Column(stored.reshape(values.shape), kind, zone=zone)
+
+
+def _outside_nanoseconds(dates: list[object]) -> bool:
+    """Whether NumPy would wrap a date round to match another's nanoseconds."""
+    years = np.array(dates, "datetime64[Y]")
+    return bool(((years <= np.datetime64("1677")) | (years >= np.datetime64("2262"))).any())

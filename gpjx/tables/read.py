@@ -9,10 +9,12 @@ import jax
 import numpy as np
 
 from gpjx.core.arrays import namespace
+from gpjx.core.checks import quoted
 from gpjx.core.types import Array
-from gpjx.tables.column import Column, Kind
+from gpjx.tables.column import Column, Kind, check_unit
 from gpjx.tables.frames import is_labelled, read_labelled
 from gpjx.tables.plain import read_plain
+from gpjx.tables.times import days_in_text
 
 
 def read_columns(data: object, what: str) -> list[Column]:
@@ -31,7 +33,14 @@ def read_columns(data: object, what: str) -> list[Column]:
 
 
 def read_vector(data: object, what: str, length: int | None = None) -> Array:
-    """One column of numbers. If `length` is given, a single number is repeated to it."""
+    """One column of plain numbers. If `length` is given, a single number is repeated to it."""
+    values, unit = read_measured(data, what, length)
+    check_unit(what, unit, None, of="the model")
+    return values
+
+
+def read_measured(data: object, what: str, length: int | None = None) -> tuple[Array, str | None]:
+    """`read_vector` for numbers that may have a unit, which it gives too."""
     column, *others = read_columns(data, what)
     if others:
         raise ValueError(f"{what} must be one column, but has {1 + len(others)}. Pass shape (n,).")
@@ -39,17 +48,20 @@ def read_vector(data: object, what: str, length: int | None = None) -> Array:
         raise TypeError(f"{what} must hold numbers, but holds {column.kind}. Convert it.")
     values = column.as_float()
     if length is None or len(values) == length:
-        return values
+        return values, column.unit
     if isinstance(data, numbers.Number) or getattr(data, "ndim", None) == 0:
-        return namespace(values).full(length, values[0])
+        return namespace(values).full(length, values[0]), column.unit
     raise ValueError(f"{what} must have length {length}, but has length {len(values)}.")
 
 
 def read_numbers(value: object, what: str) -> Array:
-    """A number or an array of any shape, as a read-only copy. Durations count in days."""
+    """A number or an array, as a read-only copy. Durations, such as "7D", count in days."""
+    if isinstance(value, str) and (days := days_in_text(value)) is not None:
+        value = days
     column = read_plain(value.to_numpy() if hasattr(value, "to_numpy") else value, what)
     if column.kind not in (Kind.NUMBER, Kind.DURATION):
-        raise TypeError(f"{what} must be a number or a duration, but is {value!r}.")
+        raise TypeError(f"{what} must be a number or a duration, but is {quoted(value)}.")
+    check_unit(what, column.unit, None, of="the model")
     if isinstance(column.values, jax.Array):
         return column.values
     values = np.array(column.as_float())

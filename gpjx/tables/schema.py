@@ -4,13 +4,17 @@
 """
 
 import dataclasses
+import re
 from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
 
+from gpjx.core import limits
+from gpjx.core.checks import quoted
+from gpjx.core.memory import require_memory
 from gpjx.core.types import Array
-from gpjx.tables.column import Column, Kind, title
+from gpjx.tables.column import Column, Kind, check_unit, title
 
 LARGEST_EXACT_INTEGER = 2**53
 """Beyond this, float64 cannot tell neighbouring integers apart."""
@@ -30,6 +34,7 @@ class Field:
     levels: tuple[str | None, ...] = ()
     """The first level gets no indicator. It is None if every true level has one."""
     zone: str = "UTC"
+    unit: str | None = None
 
     @classmethod
     def learn(cls, column: Column, used: Array | None, may_shift: bool) -> Self:
@@ -43,7 +48,7 @@ class Field:
             offset = _first_day(np.asarray(column.values))
         elif may_shift:
             offset = _integer_offset(column.values)
-        return cls(column.name, column.kind, offset, levels, column.zone)
+        return cls(column.name, column.kind, offset, levels, column.zone, column.unit)
 
     def encode(self, column: Column, what: str, used: Array | None = None) -> list[Array]:
         """One float64 column or, for a category, its indicators."""
@@ -52,12 +57,19 @@ class Field:
                 f"{what} must hold {self.kind}, as when the model was fitted, but holds "
                 f"{column.kind}. Convert it."
             )
+        check_unit(title(self.name, what), column.unit, self.unit, of=f"the fitted {what}")
         if self.kind is Kind.CATEGORY:
             return self._indicators(column, what, used)
         return [column.as_float(self.offset)]
 
     def _indicators(self, column: Column, what: str, used: Array | None) -> list[Array]:
+        limits.LEVELS.check(len(self.levels), title(self.name, what))
+        floats = 2 * len(self.levels) * len(column.values)
+        require_memory(floats, title(self.name, what), "Merge its rare levels.")
         code_of = {level: code for code, level in enumerate(self.levels)}
+        # A whole number is the same level as an integer and as a float.
+        respelt = {_other_spelling(level): code for level, code in code_of.items() if level}
+        code_of = respelt | code_of
         # The last entry is the one that a missing value's code picks.
         translation = [*(code_of.get(level, UNSEEN) for level in column.levels), MISSING]
         codes = np.array(translation)[column.values]
@@ -66,7 +78,7 @@ class Field:
             known = [level for level in self.levels if level is not None]
             raise ValueError(
                 f"{title(self.name, what)} has the level {column.levels[unseen[0]]!r}, which the "
-                f"model has not seen. Its levels are {known}."
+                f"model has not seen. Its levels are {quoted(known)}."
             )
         return [np.where(codes < 0, np.nan, codes == code) for code in range(1, len(self.levels))]
 
@@ -78,13 +90,19 @@ class Field:
         return elapsed if self.kind is Kind.DURATION else np.datetime64(self.offset, "D") + elapsed
 
 
+def _other_spelling(level: str) -> str | None:
+    if re.fullmatch(r"-?\d+(\.0)?", level):
+        return level.removesuffix(".0") if "." in level else f"{level}.0"
+    return level
+
+
 def _used(values: Array, used: Array | None) -> Array:
     return values if used is None else values[used]
 
 
 def _first_day(dates: np.ndarray) -> int:
     known = dates[~np.isnat(dates)]
-    return int(known.min().astype("datetime64[D]").astype(np.int64)) if known.size else 0
+    return int(known.min().astype("datetime64[D]").view(np.int64)) if known.size else 0
 
 
 def _integer_offset(values: Array) -> int:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gpjx.core.arrays import host, is_compiling, is_traced
+from gpjx.core.memory import require_room_for_draws
 from gpjx.core.pytree import Pytree, static
 from gpjx.core.sizes import ceiling_division, pad, round_up, size_class
 from gpjx.core.threads import in_threads
@@ -44,6 +45,7 @@ class Chain(Pytree):
 
     def sample(self, key: Array, count: int) -> Array:
         """Joint draws, with shape (count, length)."""
+        require_room_for_draws(count * self.length // 2)  # There is only the result, and its parts.
         width = 1 if count == 1 else GROUP
         groups = np.arange(ceiling_division(count, width))
         draw = functools.partial(_sample, self, key, width)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gpjx.core.arrays import assign, host, is_traced, namespace, pick
-from gpjx.core.devices import require_memory
+from gpjx.core.memory import require_memory
 from gpjx.core.ordering import ranks, sorting_order
 from gpjx.core.pytree import replace
 from gpjx.core.sizes import pad, size_class

@@ -5,6 +5,7 @@ from typing import cast
 
 import numpy as np
 
+from gpjx.core import limits
 from gpjx.core.arrays import namespace
 from gpjx.core.checks import require_each
 from gpjx.core.devices import on_cpu
@@ -49,7 +50,7 @@ class StateSpace(Solver):
 
     def cost(self, shape: Shape) -> float:
         states = shape.kernel.states
-        if shape.columns > 1 or states == math.inf:
+        if shape.columns > 1 or states > limits.STATES.most:
             return math.inf
         # A process whose variance grows loses digits in a dense matrix, so it stays here.
         if states <= SMALL_STATE or not shape.kernel.is_stationary:
@@ -57,11 +58,12 @@ class StateSpace(Solver):
         return shape.rows * (1 + states**3 / CUBED_STATES_PER_STEP)
 
     def admit(self, shape: Shape) -> None:
-        if self.cost(shape) == math.inf:
+        if shape.columns > 1 or shape.kernel.states == math.inf:
             raise ValueError(
                 'solver="statespace" needs one input column and a kernel with an O(n) form, but '
                 f'got {shape.columns} column(s) and {shape.kernel!r}. Pass solver="auto".'
             )
+        limits.STATES.check(shape.kernel.states, "the kernel")
 
     def check(self, system: System) -> Validity:
         valid: Validity = 1.0

@@ -90,7 +90,8 @@ class Sweep:
         """All the blocks."""
 
         def cut(values: Array) -> jax.Array:
-            return jnp.moveaxis(values.reshape(*values.shape[:-1], -1, *self.batch), -2, 0)
+            count = self.system.length // self.schedule.block  # Not −1: there may be no covariates.
+            return jnp.moveaxis(values.reshape(*values.shape[:-1], count, *self.batch), -2, 0)
 
         blocks, columns, asked = jax.tree.map(cut, (rows, self.columns, asked))
         previous = jnp.append(rows.x[0, :1], blocks.x[:-1, 0, -1])
