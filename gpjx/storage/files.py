@@ -1,9 +1,10 @@
 """`save` and `load`: whole files, or a clear error."""
 
+import errno
 import os
 import secrets
 import shutil
-import zipfile
+import stat
 from collections.abc import Sequence
 from pathlib import Path
 from typing import cast
@@ -19,16 +20,7 @@ from gpjx.storage.records import FORMAT, VERSION, FileRecord
 from gpjx.storage.upgrade import upgrade
 from gpjx.storage.write import posterior_record
 
-UNREADABLE = (
-    zipfile.BadZipFile,
-    ValueError,
-    LookupError,
-    EOFError,
-    OSError,
-    TypeError,
-    RuntimeError,
-)
-"""What zipfile, NumPy and json raise for bytes that are not what they expect."""
+FIRST_WITH_DIGEST = 3
 
 
 @boundary
@@ -49,6 +41,7 @@ def save(
 
 def _write_whole(content: bytes, path: Path) -> None:
     """Write a draft beside the file, and then put it in the file's place."""
+    _require_replaceable(path)
     draft = path.with_name(f".{secrets.token_hex(8)}.gpjx-draft")
     try:
         with draft.open("xb") as file:
@@ -64,19 +57,31 @@ def _write_whole(content: bytes, path: Path) -> None:
         draft.unlink(missing_ok=True)
 
 
+def _require_replaceable(path: Path) -> None:
+    """A rename would pass over a file's protection, and would destroy a pipe or a device."""
+    if not path.exists() or path.is_dir():
+        return
+    if not path.is_file():
+        raise PermissionError(errno.EPERM, "Only a regular file can be replaced", str(path))
+    has_write_bit = path.stat().st_mode & (stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH)
+    if not (has_write_bit and os.access(path, os.W_OK)):  # `access` lets root write anything.
+        raise PermissionError(errno.EACCES, "The file is read-only", str(path))
+
+
 @boundary
 def load(
     path: str | os.PathLike[str],
     functions: KernelFunction | Sequence[KernelFunction] = (),
     *,
-    mean: MeanFunction | None = None,
+    mean: MeanFunction | Sequence[MeanFunction] | None = None,
 ) -> Saved:
     """Read what `save` wrote. No code in the file can run, so it holds no functions.
 
     Args:
         path: The file.
-        functions: Those of any `Custom` kernels, in the kernel's order.
-        mean: The mean function, if the model had one.
+        functions: Those of any `Custom` kernels, in the kernel's order. If the posteriors of a
+            list have different ones, give those of each in turn.
+        mean: The mean function, if the model had one. For a list there may be several.
 
     Returns:
         The posterior or, if a sequence was saved, a list.
@@ -89,10 +94,11 @@ def load(
         f"{path} is not a whole gpjx file: it is truncated, damaged or of another kind."
     )
     try:
-        record = cast(FileRecord, archive.loads(content))
+        members = archive.unpack(content)
+        record = cast(FileRecord, archive.record_in(members))
         is_ours = record["format"] == FORMAT
         version = int(record["version"])
-    except UNREADABLE:
+    except Exception:  # zipfile, its codecs, NumPy and json each have errors of their own.
         raise not_ours from None
     if not is_ours:
         raise not_ours
@@ -101,10 +107,18 @@ def load(
             f"{path} has the newer format version {version}, but this gpjx reads up to "
             f"{VERSION}. Upgrade gpjx."
         )
-    supplied = Supplied([functions] if callable(functions) else functions, mean)
+    has_digest = version >= FIRST_WITH_DIGEST or archive.DIGEST in members
+    if has_digest and not archive.is_unedited(members):
+        raise not_ours
+    supplied = Supplied(
+        kernels=[functions] if callable(functions) else list(functions),
+        means=mean if isinstance(mean, Sequence) else [mean],
+    )
     try:
         return read_posterior(upgrade(record["posterior"], version), supplied)
     except MissingFunctionError as missing:
         raise ValueError(f"{path} was saved with {missing}.") from None
-    except KeyError:
-        raise not_ours from None
+    except (LookupError, TypeError, AttributeError, ArithmeticError) as error:
+        if has_digest:  # The file is sound, so the cause lies elsewhere.
+            raise
+        raise not_ours from error

@@ -45,8 +45,18 @@ def _plain(label: object) -> Label:
     return value if isinstance(value, str | int | float | None) else str(value)
 
 
+def _without_arrow(level: "pd.Index") -> "pd.Index":
+    """The same labels, in the type that pandas has for them without Arrow."""
+    pandas = need("pandas", "pandas")
+    if level.dtype.kind in "iu":
+        return level.astype(f"{'U' if level.dtype.kind == 'u' else ''}Int64")
+    return pandas.Index(level.array.__arrow_array__().to_pandas())
+
+
 def _level_record(level: "pd.Index") -> LevelRecord:
     name = _plain(level.name)
+    if getattr(level.dtype, "pyarrow_dtype", None) is not None:
+        level = _without_arrow(level)
     kind = level.inferred_type
     if kind == "categorical":
         categories = _level_record(level.categories)
@@ -61,6 +71,9 @@ def _level_record(level: "pd.Index") -> LevelRecord:
     if zone := getattr(level, "tz", None):
         in_utc = np.asarray(level.tz_convert(None))
         return LevelRecord(name=name, values=in_utc, zone=zone_name(zone))
+    if hasattr(level.dtype, "numpy_dtype") and level.hasnans:  # As floats they would be rounded.
+        labels = [None if is_gap else _plain(label) for label, is_gap in zip(level, level.isna())]
+        return LevelRecord(name=name, values=labels, nullable=str(level.dtype))
     values = np.asarray(level)
     if kind == "date" and not level.hasnans and not any(hasattr(day, "hour") for day in values):
         return LevelRecord(name=name, values=values.astype("datetime64[D]"), dates=True)
@@ -83,6 +96,8 @@ def _read_level(record: LevelRecord) -> "pd.Index":
         values = pandas.PeriodIndex.from_ordinals(values, freq=record["period"])
     elif "zone" in record:
         values = pandas.DatetimeIndex(values, tz="UTC").tz_convert(record["zone"])
+    elif "nullable" in record:
+        values = pandas.array(list(values), dtype=record["nullable"])
     elif "dates" in record:
         values = np.asarray(values).astype(object)
     return pandas.Index(values, name=record["name"], tupleize_cols=False)

@@ -40,7 +40,13 @@ class Supplied(NamedTuple):
     """The user's own functions, which a file cannot hold."""
 
     kernels: Sequence[KernelFunction]
-    mean: MeanFunction | None
+    means: Sequence[MeanFunction | None]
+
+    def candidates(self) -> Iterator["Supplied"]:
+        """Each choice of a mean, and of where one posterior's kernel functions begin."""
+        for start in range(len(self.kernels) or 1):
+            for mean in self.means or [None]:
+                yield Supplied(self.kernels[start:], [mean])
 
 
 class MissingFunctionError(Exception):
@@ -58,14 +64,28 @@ def read_posterior(record: records.PosteriorRecord, supplied: Supplied) -> Saved
 
 
 def _read_gp(record: records.GPRecord, supplied: Supplied) -> Posterior:
-    model = _read_model(record["model"], supplied)
-    problem = build(replace(model, solver=record["solver"]), _read_data(record))
-    _check_functions(problem, record["fingerprint"])
+    model, problem = _with_own_functions(record, supplied)
     evidence = record["log_marginal_likelihood"]
     if record["grid"] is not None:
         return over_grid(model, problem, _read_grid(record["grid"]), evidence)
     result = _read_fit(record["fit_result"]) if record["fit_result"] else None
     return Posterior(model, evidence, result, GaussianCurve.of(problem))
+
+
+def _with_own_functions(record: records.GPRecord, supplied: Supplied) -> tuple[GP, Problem]:
+    """The posteriors of a list may have different functions. Each knows its own by their values."""
+    data = _read_data(record)
+    errors = []
+    for candidate in supplied.candidates():
+        try:
+            model = _read_model(record["model"], candidate)
+            problem = build(replace(model, solver=record["solver"]), data)
+            _check_functions(problem, record["fingerprint"])
+        except Exception as error:  # Another posterior's function may raise anything.
+            errors.append(error)
+        else:
+            return model, problem
+    raise errors[0]
 
 
 def _check_functions(problem: Problem, saved: Array | None) -> None:
@@ -80,12 +100,13 @@ def _check_functions(problem: Problem, saved: Array | None) -> None:
 
 def _read_model(record: records.ModelRecord, supplied: Supplied) -> GP:
     saved_mean = record["mean"]
-    if isinstance(saved_mean, str) and not callable(supplied.mean):
+    (mean,) = supplied.means
+    if isinstance(saved_mean, str) and not callable(mean):
         raise MissingFunctionError("a mean function. Pass it again: load(path, mean=f)")
     return GP(
         _read_kernel(record["kernel"], _each_in_turn(supplied.kernels)),
         sigma=record["sigma"],
-        mean=supplied.mean if isinstance(saved_mean, str) else saved_mean,
+        mean=mean if isinstance(saved_mean, str) else saved_mean,
         trend=record["trend"],
         solver=record["solver"],
     )

@@ -53,6 +53,7 @@ class LevelRecord(TypedDict):
     period: NotRequired[str]
     zone: NotRequired[str]
     dates: NotRequired[bool]
+    nullable: NotRequired[str]
 
 
 class RowsRecord(TypedDict):

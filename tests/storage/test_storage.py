@@ -1,3 +1,4 @@
+import os
 import pickle
 import subprocess
 import sys
@@ -183,3 +184,52 @@ def test_save_writes_the_keys_of_its_format_version(tmp_path):
     kept = FORMATS / f"version-{gpjx.storage.VERSION}.npz"
     now, then = (archive.loads(path.read_bytes()) for path in (tmp_path / "file", kept))
     assert keys(now) == keys(then)
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        DAYS.tz_localize("Europe/Paris").astype("timestamp[us, tz=Europe/Paris][pyarrow]"),
+        pd.Index([*range(2**60, 2**60 + 19), None], dtype="Int64"),
+        pd.Index([*range(2**60, 2**60 + 19), None], dtype="int64[pyarrow]"),
+        pd.Index([*range(2**63, 2**63 + 20)], dtype="UInt64"),
+        pd.Index([*"abcdefghijklmnopqrst"], dtype="large_string[pyarrow]"),
+    ],
+    ids=lambda index: str(index.dtype),
+)
+def test_arrow_and_nullable_labels_survive(index, tmp_path):
+    gpjx.save(gpjx.GP(sigma=1.0).condition(X, pd.Series(Y, index)), tmp_path / "file")
+    restored = gpjx.load(tmp_path / "file").predict().to_frame().index
+    assert list(map(str, restored)) == list(map(str, index))
+    assert restored[0] == index[0]
+
+
+def test_a_list_with_different_functions_loads(tmp_path):
+    def decay(s, t, length):
+        return jnp.exp(-abs(s - t) / length)
+
+    posteriors = [
+        gpjx.GP(gk.Custom(bump, width=2.0), sigma=1.0, mean=jnp.cos).condition(X, Y),
+        gpjx.GP(gk.Custom(decay, length=2.0), sigma=1.0, mean=jnp.sin).condition(X, Y),
+    ]
+    gpjx.save(posteriors, tmp_path / "file")
+    restored = gpjx.load(tmp_path / "file", [bump, decay], mean=[jnp.cos, jnp.sin])
+    for before, after in zip(posteriors, restored, strict=True):
+        assert_array_equal(after.predict().mean, before.predict().mean)
+
+
+def test_a_read_only_file_is_not_replaced(tmp_path):
+    path = tmp_path / "file"
+    path.write_text("kept")
+    path.chmod(0o444)
+    with pytest.raises(PermissionError, match="read-only"):
+        gpjx.save(gpjx.linear_regression(X, Y), path)
+    assert path.read_text() == "kept"
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="There are no named pipes here")
+def test_a_pipe_is_not_replaced(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(PermissionError, match="regular file"):
+        gpjx.save(gpjx.linear_regression(X, Y), tmp_path / "pipe")
+    assert (tmp_path / "pipe").is_fifo()
