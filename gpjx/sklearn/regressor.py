@@ -16,7 +16,7 @@ from gpjx.gp import GP
 from gpjx.kernels import Kernel
 from gpjx.posterior.posterior import Posterior
 from gpjx.sklearn.conversion import Conversion
-from gpjx.tables.labels import check_indexes
+from gpjx.tables.labels import index_of
 
 T = TypeVar("T")
 
@@ -32,6 +32,10 @@ def _one_or_all(each: list[T]) -> T | list[T]:
 def _by_output(arrays: Sequence[Array], axis: int = -1) -> np.ndarray:
     """One output's array or, as scikit-learn does, several along a new axis."""
     return np.array(arrays[0]) if len(arrays) == 1 else np.stack(host(arrays), axis)
+
+
+def _by_position(values: DataLike | None) -> DataLike | None:
+    return values if index_of(values) is None else np.asarray(values)
 
 
 class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
@@ -70,13 +74,28 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.bounds = bounds
         self.optimizer = optimizer
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "posterior_")
+
+    def get_params(self, deep: bool = True) -> dict[str, object]:
+        """As usual. With `deep`, a gpjx kernel's parameters are there too."""
+        params = super().get_params(deep)
+        if deep and isinstance(self.kernel, Kernel):
+            params |= {NESTED + name: value for name, value in self.kernel.parameters.items()}
+        return params
+
     def set_params(self, **params: DataLike | Kernel | None) -> Self:
         """As usual; `kernel__lengthscale` and `kernel__1.tau` reach into a gpjx kernel too."""
         kernel = params.get("kernel", self.kernel)
         nested = [name for name in params if name.startswith(NESTED)]
         if isinstance(kernel, Kernel) and nested:
             values = {name.removeprefix(NESTED): params.pop(name) for name in nested}
-            params["kernel"] = kernel.with_parameters(values)  # type: ignore[arg-type]
+            # A placeholder that comes back from `get_params` must not count as given.
+            current = kernel.parameters
+            changed = {
+                name: value for name, value in values.items() if value is not current.get(name)
+            }
+            params["kernel"] = kernel.with_parameters(changed)  # type: ignore[arg-type]
         return super().set_params(**params)
 
     def _inputs(self, X: DataLike, reset: bool) -> DataLike:
@@ -105,8 +124,15 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         yerr: DataLike | None = None,
         weights: DataLike | None = None,
     ) -> Self:
-        """Fit X of shape (n, d) and y of shape (n,) or (n, outputs). See `GP` for the rest."""
-        check_indexes(X=X, y=y, yerr=yerr, weights=weights)
+        """Fit X of shape (n, d) and y of shape (n,) or (n, outputs). See `GP` for the rest.
+
+        As everywhere in scikit-learn, rows are paired by position, whatever their indexes.
+        """
+        self._posteriors: list[Posterior] = []
+        for fitted in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, fitted)
+        yerr = _by_position(yerr)
+        weights = _by_position(weights)
         targets = validate_data(self, y=y, multi_output=True, y_numeric=True)
         inputs = self._inputs(X, reset=True)
         model, fixed, bounds = self._model()

@@ -3,6 +3,8 @@ import oracle
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as sk
 from sklearn.model_selection import GridSearchCV, KFold
@@ -70,3 +72,28 @@ def test_frames_with_dates():
         gpjx.GP().fit(x, Y).predict().mean,
         atol=1e-7,
     )
+
+
+def test_a_failed_fit_leaves_the_estimator_unfitted():
+    regressor = gpjx.sklearn.GPRegressor().fit(X, Y)
+    with pytest.raises(ValueError, match="yerr"):
+        regressor.fit(X, Y, yerr=-1.0)
+    with pytest.raises(NotFittedError):
+        regressor.predict(NEW)
+
+
+def test_get_params_lists_what_set_params_takes():
+    regressor = gpjx.sklearn.GPRegressor(gk.RBF(lengthscale=2.0) + gk.Linear())
+    assert regressor.get_params()["kernel__0.lengthscale"] == 2
+    regressor.set_params(**{"kernel__0.lengthscale": 3.0})
+    assert clone(regressor).get_params()["kernel__0.lengthscale"] == 3
+    regressor.set_params(**regressor.get_params())
+    given = [slot.name for slot in regressor.kernel.slots() if slot.is_given]
+    assert given == ["0.lengthscale"]
+
+
+def test_rows_are_paired_by_position():
+    shuffled = np.random.default_rng(0).permutation(40)
+    y, weights = pd.Series(Y, shuffled), pd.Series(1 + x, shuffled)
+    found = gpjx.sklearn.GPRegressor().fit(pd.DataFrame(X), y, weights=weights).predict(NEW)
+    assert_allclose(found, gpjx.sklearn.GPRegressor().fit(X, Y, weights=1 + x).predict(NEW))
