@@ -141,7 +141,9 @@ class Climb(Generic[Details]):
         self.line = None
         if self.is_retrying:
             self.is_active = False
-            self.is_converged = self.expected_gain < LOST_GAIN + LOST_IN_NOISE * jitter
+            # Rounding error may have spoilt the memory. The slope bounds a typical step's gain.
+            hope = min(self.expected_gain, largest(self.scaled_gradient))
+            self.is_converged = hope < LOST_GAIN + LOST_IN_NOISE * jitter
         self.is_retrying = True
         self.forgets = True
 
