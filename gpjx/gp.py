@@ -8,17 +8,19 @@ from jax.sharding import Mesh
 from gpjx.core.arrays import is_traced
 from gpjx.core.checks import random_key, whole_number
 from gpjx.core.precision import boundary
+from gpjx.core.pytree import replace
 from gpjx.core.types import Array, DataLike, Scalar
 from gpjx.fitting.fit import Fit, fit
 from gpjx.fitting.gamma import GammaPrior, integrate
 from gpjx.fitting.many import fit_many, split_series
 from gpjx.fitting.plan import Bounds, Fixed, LogPrior, Optimizer, Options
-from gpjx.fitting.result import ConvergenceWarning
+from gpjx.fitting.result import ConvergenceWarning, FitResult
+from gpjx.fitting.unknowns import with_shape_estimated
 from gpjx.likelihoods.gaussian import Gaussian
 from gpjx.model import placement, prior
 from gpjx.model.build import build, read_data
 from gpjx.model.data import Observations
-from gpjx.model.specification import Specification, kernel_of
+from gpjx.model.specification import Specification
 from gpjx.posterior.marginal import MarginalPosterior, at_medians, over_grid
 from gpjx.posterior.posterior import Posterior, at_optimum, conditioned
 from gpjx.posterior.sequence import PosteriorSequence
@@ -88,13 +90,7 @@ class GP(Specification):
         """
         data = read_data(self, Observations(x, y, yerr, weights, covariates))
         found = fit(self, data, Options(fixed, bounds, log_prior, optimizer), progress)
-        result = found.optimum.result
-        if not result.converged:
-            _warn(
-                f"The fit {result.message}, so {', '.join(result.free)} may not be at their "
-                "best. Hold some with fixed=, give bounds= or starting values, or change the "
-                "optimizer."
-            )
+        _warn_if_short(found.optimum.result)
         return at_optimum(self, found)
 
     @boundary
@@ -190,6 +186,7 @@ class GP(Specification):
     ) -> MarginalPosterior:
         """The posterior with σ and γ = τ/σ integrated out, and the other parameters held.
 
+        Those that were not given are first estimated, as by `fit`.
         The prior is flat in log σ. By default it is uniform in the effective degrees of freedom,
         on a grid of γ that adapts to the posterior.
 
@@ -211,8 +208,10 @@ class GP(Specification):
                 "For errors known up to a factor, pass weights=1/yerr**2. Otherwise use fit, or "
                 "sample log_marginal_likelihood with NumPyro."
             )
-        problem = build(self, data, Gaussian())
-        grid, evidence = integrate(kernel_of(self, data.columns), problem.system, gamma, log_prior)
+        kernel, result = with_shape_estimated(self, data)
+        _warn_if_short(result)
+        problem = build(replace(self, kernel=kernel), data, Gaussian())
+        grid, evidence = integrate(kernel, problem.system, gamma, log_prior)
         return over_grid(self, at_medians(problem, grid), grid, evidence)
 
     @boundary
@@ -233,9 +232,18 @@ class GP(Specification):
         return prior.draw(self, random_key(key), x, whole_number(n, "n", 1))
 
 
-def _warn(message: str) -> None:
-    # The levels are this function, the method, its boundary, and then the user's call.
-    warnings.warn(message, ConvergenceWarning, stacklevel=4)
+def _warn_if_short(result: FitResult | None) -> None:
+    if result is not None and not result.converged:
+        _warn(
+            f"The fit {result.message}, so {', '.join(result.free)} may not be at their best. "
+            "Hold some with fixed=, give bounds= or starting values, or change the optimizer.",
+            depth=1,
+        )
+
+
+def _warn(message: str, depth: int = 0) -> None:
+    # The levels are this function, `depth` helpers, the method, its boundary and the user's call.
+    warnings.warn(message, ConvergenceWarning, stacklevel=4 + depth)
 
 
 def _complaints(fits: Sequence[Fit | str]) -> list[str]:

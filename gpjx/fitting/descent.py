@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gpjx.core.arrays import host
+from gpjx.core.checks import quoted
 from gpjx.core.types import Array
 from gpjx.fitting.plan import Optimizer
 from gpjx.fitting.runs import TOLERANCE, Start, Vector, largest, vector, without
@@ -65,6 +66,26 @@ def _step(
     return _Step(value, gradient, jnp.clip(x + updates, low, high)), state
 
 
+def _check_usable(optimizer: Optimizer, x: Array) -> None:
+    """Trace one step on a plain loss, so that any error is the optimiser's own."""
+
+    def first_step(x: Array) -> _Step:
+        return _step(optimizer, _bowl, None, x, optimizer.init(x), (x, x))[0]
+
+    try:
+        jax.eval_shape(first_step, x)
+    except Exception as error:
+        raise TypeError(
+            "fit cannot use this optimizer. It gives one a single array of parameters, with the "
+            "gradient, value and value_fn. That rules out optax's lookahead, sophia and opaque "
+            f"sam, which need more. It raised {quoted(error)}."
+        ) from error
+
+
+def _bowl(_: None, x: Array) -> Array:
+    return (x**2).sum()
+
+
 def descend(
     optimizer: Optimizer,
     loss: Callable[[Data, Array], Array],
@@ -77,6 +98,7 @@ def descend(
     x = best_x = np.array(start.x)
     box = (np.array(start.low), np.array(start.high))
     best_loss = math.inf
+    _check_usable(optimizer, x)
     state = optimizer.init(x)
     history = []
     failures = 0

@@ -1,5 +1,6 @@
 """What a fit found, and how it ended."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -125,7 +126,8 @@ def _prior_curvature(search: Search, values: dict[str, Array]) -> Array | None:
     if log_prior is None:
         return None
     frame = Frame.unscaled(search.system.with_values(values))
-    return -host(jax.hessian(log_prior_at)(np.zeros_like(frame.strides), frame, log_prior))
+    hessian = jax.jit(jax.hessian(functools.partial(log_prior_at, log_prior=log_prior)))
+    return -host(hessian(np.zeros_like(frame.strides), frame))
 
 
 def _message(is_converged: bool, steps: int, noise_at_zero: bool) -> str:

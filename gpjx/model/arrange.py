@@ -6,11 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gpjx.core.arrays import assign, is_traced, namespace
+from gpjx.core.arrays import assign, host, is_traced, namespace
 from gpjx.core.checks import require_each
 from gpjx.core.ordering import is_sorted, sorting_order
 from gpjx.core.sizes import round_up
 from gpjx.core.types import Array
+from gpjx.kernels.base import Kernel
 from gpjx.likelihoods.gaussian import NO_TIES, Gaussian, Ties
 from gpjx.solvers.system import Rows
 
@@ -101,6 +102,15 @@ def _tie_starts(x: Array) -> np.ndarray | None:
     differs = x[:, 1:] != x[:, :-1]
     is_new = differs[0] if len(x) == 1 else differs.any(axis=0)
     return None if is_new.all() else np.append(0, np.flatnonzero(is_new) + 1)
+
+
+def without_certain_rows(rows: Rows, kernel: Kernel, likelihood: Gaussian) -> Rows:
+    """With no trend, an exact 0 where the process must be 0, as at its start, says nothing."""
+    if kernel.is_stationary or is_traced(likelihood) or likelihood.sigma != 0:
+        return rows
+    variance = host(kernel.covariance(rows.x, rows.x)) + rows.noise(likelihood).variance
+    is_certain = (variance == 0) & (rows.y == 0)
+    return rows._replace(y=namespace(rows, variance).where(is_certain, np.nan, rows.y))
 
 
 def _without_exact_repeats(rows: Rows, likelihood: Gaussian) -> Rows:

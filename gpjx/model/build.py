@@ -13,7 +13,7 @@ from gpjx.core.ordering import preceding
 from gpjx.core.pytree import replace, unchecked
 from gpjx.core.types import Array, Scalar
 from gpjx.likelihoods.gaussian import Gaussian
-from gpjx.model.arrange import RowMap, pad_shards, sort_rows, sort_traced_rows
+from gpjx.model.arrange import RowMap, pad_shards, sort_rows, sort_traced_rows, without_certain_rows
 from gpjx.model.data import Data, Observations
 from gpjx.model.spacing import check_periods
 from gpjx.model.specification import (
@@ -89,6 +89,8 @@ def build(
 
     valid = data.valid
     rows = less_mean(data.rows if shards > 1 else host(data.rows), model.mean)
+    if not monomials and rows.covariates is None:
+        rows = without_certain_rows(rows, kernel, likelihood)
     if shards > 1:
         rows = pad_shards(rows, shards, DEPTH)
         row_map = RowMap()
