@@ -5,11 +5,11 @@ import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-import jax
 import numpy as np
 
 from gpjx.core.arrays import host
 from gpjx.core.checks import quoted
+from gpjx.core.snapshots import Snapshot
 from gpjx.core.types import Array, DataLike, Numbers
 from gpjx.fitting.coordinates import layout
 from gpjx.kernels.base import Kernel
@@ -69,7 +69,7 @@ class Plan:
 def make_plan(kernel: Kernel, likelihood: Gaussian, has_yerr: bool, options: Options) -> Plan:
     """Check the options against a concrete model, and work out what they leave free."""
     slots = [slot._replace(value=host(slot.value)) for slot in kernel.slots() + likelihood.slots()]
-    _check_functions(options, slots)
+    options = _with_functions_read(options, slots)
     held = _named(options.fixed, slots) | {slot.name for slot in slots if _is_always_held(slot)}
     bounds = _read_bounds(options.bounds, slots, held)
     has_prior = options.log_prior is not None
@@ -165,17 +165,17 @@ def _read_ends(pair: Sequence[DataLike | None], alias: str, slot: Slot) -> Range
     return Range(low, high)
 
 
-def _check_functions(options: Options, slots: Sequence[Slot]) -> None:
+def _with_functions_read(options: Options, slots: Sequence[Slot]) -> Options:
     optimizer = options.optimizer
     if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
         raise TypeError(
             f"optimizer must come from optax, such as optax.adam(0.05), but is {quoted(optimizer)}."
         )
     if options.log_prior is None:
-        return
+        return options
     values = {slot.name: slot.value for slot in slots}
     try:
-        jax.eval_shape(options.log_prior, values)
+        return options._replace(log_prior=Snapshot(options.log_prior, (values,), {}))
     except (KeyError, AttributeError, TypeError) as error:
         raise TypeError(
             f"log_prior must be a jax.numpy function of one dict, with the keys {list(values)}, "

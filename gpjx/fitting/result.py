@@ -11,6 +11,7 @@ from gpjx.core.pytree import Pytree, static
 from gpjx.core.types import Array
 from gpjx.fitting.coordinates import Frame
 from gpjx.fitting.objective import log_prior_at
+from gpjx.fitting.plan import LogPrior
 from gpjx.fitting.runs import Run
 from gpjx.fitting.search import Search
 from gpjx.likelihoods.gaussian import SIGMA
@@ -126,8 +127,12 @@ def _prior_curvature(search: Search, values: dict[str, Array]) -> Array | None:
     if log_prior is None:
         return None
     frame = Frame.unscaled(search.system.with_values(values))
-    hessian = jax.jit(jax.hessian(functools.partial(log_prior_at, log_prior=log_prior)))
-    return -host(hessian(np.zeros_like(frame.strides), frame))
+    return -host(_prior_hessian(np.zeros_like(frame.strides), frame, log_prior))
+
+
+@functools.partial(jax.jit, static_argnames="log_prior")
+def _prior_hessian(theta: Array, frame: Frame, log_prior: LogPrior) -> jax.Array:
+    return jax.hessian(log_prior_at)(theta, frame, log_prior)
 
 
 def _message(is_converged: bool, steps: int, noise_at_zero: bool) -> str:

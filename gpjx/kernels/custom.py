@@ -1,5 +1,6 @@
 """A kernel from the user's own function."""
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,6 +13,7 @@ import numpy as np
 
 from gpjx.core.checks import quoted, require
 from gpjx.core.pytree import replace, set_fields, static
+from gpjx.core.snapshots import Snapshot
 from gpjx.core.types import Array, DataLike, Flags, Validity
 from gpjx.kernels.base import Kernel, KernelFunction
 from gpjx.kernels.derivatives import covariance_of, each_column
@@ -20,6 +22,7 @@ from gpjx.parameters.extent import Extent, Range, select
 from gpjx.parameters.parameter import NotNegative, Parameter
 from gpjx.parameters.parametric import Path, Values, full_name
 from gpjx.tables.read import read_numbers
+from gpjx.tables.schema import Schema
 
 TYPICAL_PLACE = 0.382
 """The share of the span at which a derivative is tested. No function is special there."""
@@ -139,6 +142,14 @@ class Custom(Simple):
         }
         return replace(super().with_values(values, path), arguments=arguments)
 
+    def bound(self, schema: Schema) -> Self:
+        kernel = super().bound(schema)
+        width = len(kernel.input_columns or schema.fields)
+        point = np.zeros(width if width > 1 else ())
+        with _tracing():
+            snapshot = Snapshot(self.function, (point, point), self._keywords)
+        return replace(kernel, function=snapshot)
+
     def covariance(self, s: Array, t: Array) -> Array:
         if self._takes_tau:
             return self.unit_covariance(*(select(x, self.input_columns) for x in (s, t)))
@@ -155,13 +166,8 @@ class Custom(Simple):
             return value.reshape(())
 
         of_all_pairs = jnp.vectorize(of_one_pair, signature="(d),(d)->()")
-        try:
+        with _tracing():
             return of_all_pairs(jnp.moveaxis(s, 0, -1), jnp.moveaxis(t, 0, -1))
-        except jax.errors.JAXTypeError:
-            raise TypeError(
-                "A Custom function must be traceable: use jax.numpy in place of numpy or math, "
-                "and jnp.where in place of if."
-            ) from None
 
     def check_derivative(self, orders: tuple[int, ...], x: Array) -> Validity:
         """JAX would differentiate a kink too, so the derivative is tested numerically."""
@@ -185,6 +191,17 @@ class Custom(Simple):
     def from_saved(cls, fields: dict[str, object], functions: Iterator[KernelFunction]) -> Self:
         arguments = cast(dict[str, object], fields.pop("arguments"))
         return super().from_saved({"function": next(functions), **fields, **arguments}, functions)
+
+
+@contextlib.contextmanager
+def _tracing() -> Iterator[None]:
+    try:
+        yield
+    except jax.errors.JAXTypeError:
+        raise TypeError(
+            "A Custom function must be traceable: use jax.numpy in place of numpy or math, "
+            "and jnp.where in place of if."
+        ) from None
 
 
 @functools.partial(jax.jit, static_argnames="orders")

@@ -27,7 +27,10 @@ def log_marginal_likelihood(model: Specification, observations: Observations) ->
     mesh = _mesh(observations)
     is_on_device = isinstance(observations.x, jax.Array) and isinstance(observations.y, jax.Array)
     if mesh is not None or (is_on_device and not on_cpu()):
-        value = _in_place(model, observations, mesh)
+        holds_code = callable(model.mean) or (model.kernel is not None and model.kernel.holds_code)
+        # JAX would know a user's function by its identity, and miss a change in what it reads.
+        in_place = _jitted(functools.partial(_in_place)) if holds_code else _compiled_in_place
+        value = in_place(model, observations, mesh)
         return value * require(value == value, UNCHECKED + SINGULAR)
     value = host(_evaluate(model, observations))
     return value * require(value == value, SINGULAR)
@@ -47,7 +50,6 @@ def _evaluate(model: Specification, observations: Observations, shards: int = 1)
     return _compiled_log_evidence(system if shards > 1 or is_fixed else system.padded())
 
 
-@functools.partial(jax.jit, static_argnames="mesh")
 def _in_place(model: Specification, observations: Observations, mesh: AbstractMesh | None) -> Array:
     """Every step is traced, so that the data stay on their devices."""
     if mesh is None:
@@ -55,3 +57,7 @@ def _in_place(model: Specification, observations: Observations, mesh: AbstractMe
     on_shards = functools.partial(_evaluate, shards=mesh.size)
     with jax.sharding.use_abstract_mesh(mesh):
         return jax.sharding.auto_axes(on_shards, out_sharding=PartitionSpec())(model, observations)
+
+
+_jitted = functools.partial(jax.jit, static_argnames="mesh")
+_compiled_in_place = _jitted(_in_place)
