@@ -65,9 +65,11 @@ def _line(n: int, folder: str) -> Iterator[tuple[str, Call]]:
         "IBM + Seasonal, 10 states": gpjx.GP(seasons),
     }
     for name, model in models.items():
-        yield f"likelihood, {name}", partial(model.log_marginal_likelihood, x, y)
-    yield "likelihood, shuffled", partial(gp.log_marginal_likelihood, x[order], y[order])
-    yield "condition", partial(gp.condition, x, y)
+        with_sigma = gpjx.GP(model.kernel, sigma=1.0)
+        yield f"likelihood, {name}", partial(with_sigma.log_marginal_likelihood, x, y)
+    held = gpjx.GP(sigma=1.0)
+    yield "likelihood, shuffled", partial(held.log_marginal_likelihood, x[order], y[order])
+    yield "condition", partial(held.condition, x, y)
     yield "fit", partial(gp.fit, x, y)
     yield "fit, shuffled", partial(gp.fit, x[order], y[order])
     yield "fit, tied", partial(gp.fit, x.round(1), y)

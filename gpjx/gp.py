@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 
+import numpy as np
 from jax.sharding import Mesh
 
 from gpjx.core.arrays import is_traced
@@ -15,7 +16,7 @@ from gpjx.fitting.gamma import GammaPrior, integrate
 from gpjx.fitting.many import fit_many, split_series
 from gpjx.fitting.plan import Bounds, Fixed, LogPrior, Optimizer, Options
 from gpjx.fitting.result import ConvergenceWarning, FitResult
-from gpjx.fitting.unknowns import with_shape_estimated
+from gpjx.fitting.unknowns import fit_of_noise, with_shape_estimated
 from gpjx.likelihoods.gaussian import Gaussian
 from gpjx.model import placement, prior
 from gpjx.model.build import build, read_data
@@ -35,8 +36,8 @@ class GP(Specification):
     Args:
         kernel: By default `IntegratedBrownian` for one input column, and `Matern52` with a
             lengthscale per column for several.
-        sigma: The noise's standard deviation. If None, `fit` estimates it; elsewhere it is 0
-            with `yerr` and 1 without. Zero means interpolation, and is held.
+        sigma: The noise's standard deviation. If None it is estimated, except that with `yerr`
+            only `fit` moves it from 0. Zero means interpolation, and is held.
         mean: A known mean: a number, or a pure function of all of x.
         trend: A polynomial with a flat prior: None, "constant", "linear", "quadratic", or "auto"
             for a constant and whatever each of the kernel's terms needs.
@@ -105,14 +106,19 @@ class GP(Specification):
     ) -> Posterior:
         """The posterior at the model's own parameters. It works under `jit`, `grad` and `vmap`.
 
+        A σ that was not given is estimated, which cannot be traced. With `yerr` it is 0.
+
         Args:
             x, y, yerr, weights, covariates: See `GP`.
 
         Example:
             posterior = gpjx.GP(Matern32(lengthscale=2.0), sigma=0.3).condition(x, y)
         """
-        data = read_data(self, Observations(x, y, yerr, weights, covariates))
-        return conditioned(self, build(self, data))
+        observations = Observations(x, y, yerr, weights, covariates)
+        if found := fit_of_noise(self, observations):
+            _warn_if_short(found.optimum.result)
+            return at_optimum(self, found)
+        return conditioned(self, build(self, read_data(self, observations)))
 
     @boundary
     def log_marginal_likelihood(
@@ -127,7 +133,7 @@ class GP(Specification):
         """log p(y), with the flat coefficients integrated out: the restricted (REML) likelihood.
 
         It works under `jit`, `grad` and `vmap`. JAX arrays that are sharded over a mesh stay
-        there, and x must then be sorted.
+        there, and x must then be sorted. A σ that was not given is as in `condition`.
 
         Args:
             x, y, yerr, weights, covariates: See `GP`.
@@ -136,6 +142,9 @@ class GP(Specification):
             slopes = jax.grad(lambda model: model.log_marginal_likelihood(x, y))(model)
         """
         observations = Observations(x, y, yerr, weights, covariates)
+        if found := fit_of_noise(self, observations):
+            _warn_if_short(found.optimum.result)
+            return np.float64(found.optimum.log_likelihood)
         return placement.log_marginal_likelihood(self, observations)
 
     @boundary

@@ -32,7 +32,11 @@ def plan_for(model: Specification, data: Data, options: Options) -> Plan:
             "fit cannot be traced. Under jit, use log_marginal_likelihood and condition."
         )
     kernel = kernel_of(model, data.columns)
-    return make_plan(kernel, likelihood_of(model, data), data.rows.variances is not None, options)
+    has_yerr = data.rows.variances is not None
+    plan = make_plan(kernel, likelihood_of(model, data), has_yerr, options)
+    if model.sigma is None and not has_yerr and SIGMA not in plan.free:
+        raise ValueError("fixed names sigma, but it has no value. Pass GP(..., sigma=...).")
+    return plan
 
 
 def set_up(model: Specification, data: Data, plan: Plan) -> tuple[Problem, Search]:

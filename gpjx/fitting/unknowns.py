@@ -1,13 +1,32 @@
 """Estimate the parameters that a call would otherwise hold at their placeholders."""
 
+from gpjx.core.arrays import is_compiling, is_traced
 from gpjx.core.pytree import replace
-from gpjx.fitting.fit import fit
+from gpjx.fitting.fit import Fit, fit
 from gpjx.fitting.plan import Options
 from gpjx.fitting.result import FitResult
 from gpjx.kernels.base import Kernel
-from gpjx.model.data import Data
+from gpjx.model.build import read_data
+from gpjx.model.data import Data, Observations
+from gpjx.model.placement import mesh_of
 from gpjx.model.specification import Specification, kernel_of
 from gpjx.parameters.parameter import Role
+
+NEEDS_SIGMA = (
+    "sigma was not given, and it cannot be estimated under a JAX transformation or from sharded "
+    "data. Pass GP(..., sigma=...), for example from a fit."
+)
+
+
+def fit_of_noise(model: Specification, observations: Observations) -> Fit | None:
+    """The fit of σ alone. None if it was given, or if `yerr` makes it 0."""
+    if model.sigma is not None or observations.yerr is not None:
+        return None
+    if is_traced(model, observations) or is_compiling() or mesh_of(observations) is not None:
+        raise ValueError(NEEDS_SIGMA)
+    data = read_data(model, observations)
+    options = Options(fixed=list(kernel_of(model, data.columns).parameters))
+    return fit(model, data, options, progress=None)
 
 
 def with_shape_estimated(model: Specification, data: Data) -> tuple[Kernel, FitResult | None]:

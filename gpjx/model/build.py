@@ -64,7 +64,7 @@ def less_mean(rows: Rows, mean: Scalar | MeanFunction | None) -> Rows:
 
 
 def likelihood_of(model: Specification, data: Data) -> Gaussian:
-    """A σ that was not given is 0 with `yerr`, and 1 without."""
+    """A σ that was not given is 0 with `yerr`. Without, it is a placeholder for a fit."""
     if model.sigma is not None:
         return unchecked(Gaussian, sigma=host(model.sigma))
     return UNKNOWN_NOISE if data.rows.variances is None else UNKNOWN_EXTRA_NOISE

@@ -24,7 +24,7 @@ _compiled_log_evidence = jax.jit(log_evidence)
 
 def log_marginal_likelihood(model: Specification, observations: Observations) -> Array:
     """See `GP.log_marginal_likelihood`."""
-    mesh = _mesh(observations)
+    mesh = mesh_of(observations)
     is_on_device = isinstance(observations.x, jax.Array) and isinstance(observations.y, jax.Array)
     if mesh is not None or (is_on_device and not on_cpu()):
         holds_code = callable(model.mean) or (model.kernel is not None and model.kernel.holds_code)
@@ -36,7 +36,7 @@ def log_marginal_likelihood(model: Specification, observations: Observations) ->
     return value * require(value == value, SINGULAR)
 
 
-def _mesh(observations: Observations) -> AbstractMesh | None:
+def mesh_of(observations: Observations) -> AbstractMesh | None:
     """The mesh over which any of the arrays is spread."""
     arrays = [argument for argument in observations if isinstance(argument, jax.Array)]
     meshes = (jax.typeof(array).sharding.mesh for array in arrays)

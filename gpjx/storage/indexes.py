@@ -48,9 +48,11 @@ def _plain(label: object) -> Label:
 def _without_arrow(level: "pd.Index") -> "pd.Index":
     """The same labels, in the type that pandas has for them without Arrow."""
     pandas = need("pandas", "pandas")
-    if level.dtype.kind in "iu":
-        return level.astype(f"{'U' if level.dtype.kind == 'u' else ''}Int64")
-    return pandas.Index(level.array.__arrow_array__().to_pandas())
+    labels = level.array.__arrow_array__()
+    if level.dtype.kind in "iu":  # With a gap, pandas would convert them by way of floats.
+        nullable = "UInt64" if level.dtype.kind == "u" else "Int64"
+        return pandas.Index(pandas.array(labels.to_pylist(), dtype=nullable))
+    return pandas.Index(labels.to_pandas())
 
 
 def _level_record(level: "pd.Index") -> LevelRecord:

@@ -15,8 +15,8 @@ def at(posterior, x):
 
 
 def test_offsets_in_both_modes(solver):
-    wanted = at(gpjx.GP().condition(X, Y), [9, -2, 2.5])
-    gp = gpjx.GP(gk.IntegratedBrownian(tau=1000**-1.5), solver=solver)
+    wanted = at(gpjx.GP(sigma=1.0).condition(X, Y), [9, -2, 2.5])
+    gp = gpjx.GP(gk.IntegratedBrownian(tau=1000**-1.5), sigma=1.0, solver=solver)
     for offset in (1.7e12, 1_700_000_000_000_000_001):
         for mode in (False, True):
             with jax.enable_x64(mode):
@@ -29,7 +29,7 @@ def test_offsets_in_both_modes(solver):
 
 
 def test_tracing_without_64_bit_mode():
-    gp, x = gpjx.GP(), 1.7e9 + X
+    gp, x = gpjx.GP(sigma=1.0), 1.7e9 + X
     with pytest.raises(ValueError, match="jax_enable_x64"):
         jax.jit(gp.log_marginal_likelihood)(x, Y)
     inside = jax.jit(lambda c: (c * x).sum() * 0 + gp.log_marginal_likelihood(x, Y))(1.0)

@@ -1,5 +1,6 @@
 """Parameters that were never given are not held at their placeholders."""
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -39,3 +40,26 @@ def test_only_given_amplitudes_keep_their_ratio(taus):
     expected = 2 if second else fitted[1].tau / fitted[0].tau
     assert_allclose(found[1].tau / found[0].tau, expected, rtol=1e-6)
     assert_allclose(found[1].lengthscale, fitted[1].lengthscale, rtol=1e-6)
+
+
+def test_a_sigma_that_was_not_given_is_estimated_with_the_rest_held():
+    x = np.linspace(0, 10, 40)
+    y = np.sin(x) + 0.005 * np.random.default_rng(1).normal(size=40)
+    fitted = GP(K.RBF()).fit(x, y)
+    model = GP(fitted.kernel)
+    posterior = model.condition(x, y)
+    assert_allclose(posterior.sigma, fitted.sigma, rtol=1e-3)
+    assert posterior.kernel.parameters == fitted.kernel.parameters
+    assert_allclose(model.log_marginal_likelihood(x, y), fitted.log_marginal_likelihood, atol=1e-6)
+    assert model.condition(x, y, yerr=0.005).sigma == 0
+
+
+@pytest.mark.parametrize("call", ["condition", "log_marginal_likelihood"])
+def test_a_trace_asks_for_sigma(x64, call):
+    with pytest.raises(ValueError, match="sigma="):
+        jax.jit(lambda x, y: getattr(GP(), call)(x, y))(X[:, 0], Y)
+
+
+def test_a_sigma_that_was_not_given_cannot_be_held():
+    with pytest.raises(ValueError, match="sigma="):
+        GP().fit(X[:, 0], Y, fixed="sigma")

@@ -27,12 +27,15 @@ def matern_by_hand(s, t):
 )
 def test_a_derivative_that_a_custom_kernel_lacks_is_refused(function, derivative):
     with pytest.raises(ValueError, match="lacks this derivative"):
-        gpjx.GP(gk.Custom(function)).condition(X, Y).predict(NEW, derivative=derivative)
+        gpjx.GP(gk.Custom(function), sigma=1.0).condition(X, Y).predict(NEW, derivative=derivative)
 
 
 def test_a_derivative_that_a_custom_kernel_has():
     custom, built_in = (
-        gpjx.GP(kernel, solver="dense").condition(X, Y).predict(NEW, derivative=1).interval(0.9)
+        gpjx.GP(kernel, sigma=1.0, solver="dense")
+        .condition(X, Y)
+        .predict(NEW, derivative=1)
+        .interval(0.9)
         for kernel in (gk.Custom(matern_by_hand), gk.Matern32())
     )
     assert_allclose(custom, built_in, rtol=1e-10)

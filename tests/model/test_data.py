@@ -21,7 +21,9 @@ def at(posterior, x):
 
 
 def test_ties(solver):
-    posterior = gpjx.GP(solver=solver).condition([0, 1, 1, 2, 3, 3, 4], [0, 1, 3, 2, 5, 3, 4])
+    posterior = gpjx.GP(sigma=1.0, solver=solver).condition(
+        [0, 1, 1, 2, 3, 3, 4], [0, 1, 3, 2, 5, 3, 4]
+    )
     assert_allclose(
         [*at(posterior, 1), posterior.log_marginal_likelihood],
         [1.647058824, 0.275401070, -10.031391157],
@@ -44,13 +46,13 @@ def test_ties(solver):
     ids=lambda y: type(y).__name__,
 )
 def test_missing_y(y, solver):
-    posterior = gpjx.GP(solver=solver).condition(X, y)
+    posterior = gpjx.GP(sigma=1.0, solver=solver).condition(X, y)
     assert_allclose(at(posterior, 2), [3.679296346, 0.609325665], atol=1e-9)
     assert len(posterior.predict().mean) == 6 and "5 (1 missing" in posterior.summary()
 
 
 def test_types_and_the_callers_arrays(solver):
-    gp, frozen = gpjx.GP(solver=solver), np.repeat(X, 2)[::2]
+    gp, frozen = gpjx.GP(sigma=1.0, solver=solver), np.repeat(X, 2)[::2]
     frozen.flags.writeable = False
     wanted = at(gp.condition(X, (Y > 2) * 1.0), 2.5)
     for x in (

@@ -42,7 +42,7 @@ def test_components(solver):
 
 
 def test_components_and_derivatives_share_one_compilation(compilations):
-    posterior = gpjx.GP(gk.IntegratedBrownian() + gk.Matern12()).condition(X, Y)
+    posterior = gpjx.GP(gk.IntegratedBrownian() + gk.Matern12(), sigma=1.0).condition(X, Y)
     whole, before = posterior.predict(NEW).mean, len(compilations)
     assert_allclose(sum(posterior.predict(NEW, component=i).mean for i in (0, 1)), whole)
     posterior.predict(NEW, component=0, derivative=1)
@@ -67,7 +67,7 @@ def test_each_term_of_an_additive_model_owns_its_own_part_of_the_trend():
 
 
 def test_a_monomial_that_two_terms_need_is_counted_once():
-    posterior = gpjx.GP(gk.Brownian() + gk.IntegratedBrownian()).condition(X, 100 + Y)
+    posterior = gpjx.GP(gk.Brownian() + gk.IntegratedBrownian(), sigma=1.0).condition(X, 100 + Y)
     rough, smooth = (posterior.predict(NEW, component=i).mean for i in (0, 1))
     assert_allclose(rough + smooth, posterior.predict(NEW).mean, rtol=1e-12)
     assert np.abs(rough).max() < 2

@@ -182,7 +182,7 @@ def test_intervals_at_many_points_are_true_quantiles():
 
 def test_a_mixture_may_be_over_any_parameters():
     lengths, sigmas, weights = np.array([0.5, 3.0]), np.array([0.2, 0.4]), np.array([0.3, 0.7])
-    single = gpjx.GP(gk.Matern32()).condition(X, Y)
+    single = gpjx.GP(gk.Matern32(), sigma=1.0).condition(X, Y)
     nodes = {"lengthscale": lengths, "sigma": sigmas}
     mixed = replace(single, curve=MixtureCurve(single.curve.problem, nodes, weights))
     wanted = 0

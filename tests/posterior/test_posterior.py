@@ -213,7 +213,7 @@ def test_mean_covariates_yerr_and_weights(solver):
 
 
 def test_sigma_defaults_to_zero_with_yerr_and_to_one_without():
-    assert gpjx.GP().condition(X, Y).sigma == 1
+    assert gpjx.GP(sigma=1.0).condition(X, Y).sigma == 1
     assert gpjx.GP().condition(X, Y, yerr=0.5).sigma == 0
 
 

@@ -216,7 +216,7 @@ def test_the_dense_gradient_needs_under_five_matrices_whatever_the_columns(x64):
     n, d = 1200, 24
 
     def value(lengthscale, x, y):
-        return gpjx.GP(gk.RBF(lengthscale=lengthscale)).log_marginal_likelihood(x, y)
+        return gpjx.GP(gk.RBF(lengthscale=lengthscale), sigma=1.0).log_marginal_likelihood(x, y)
 
     compiled = jax.jit(jax.grad(value)).lower(np.ones(d), np.ones((n, d)), np.ones(n)).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < 5 * 8 * n**2

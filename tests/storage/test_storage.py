@@ -33,7 +33,7 @@ def every_kind():
     return [
         gpjx.GP().fit(X, Y),
         dated.condition(when, np.where(X < 1, np.nan, Y), yerr=0.3, weights=X, covariates=group),
-        gpjx.GP(product).condition(np.c_[X, X % 2], Y),
+        gpjx.GP(product, sigma=1.0).condition(np.c_[X, X % 2], Y),
         gpjx.GP().marginalize(X, Y, gamma=[0.5, 1, 3, 9]),
         gpjx.linear_regression(pd.DataFrame({"x": X, "group": group}), Y),
     ]
@@ -86,7 +86,7 @@ def test_a_released_file_gives_the_answers_of_its_release(release):
 
 def test_functions_are_supplied_again(tmp_path):
     path = tmp_path / "custom.npz"
-    posterior = gpjx.GP(gk.Custom(bump, width=2.0), mean=jnp.cos).condition(X, Y)
+    posterior = gpjx.GP(gk.Custom(bump, width=2.0), sigma=1.0, mean=jnp.cos).condition(X, Y)
     gpjx.save(posterior, path)
     assert_array_equal(gpjx.load(path, bump, mean=jnp.cos).predict().mean, posterior.predict().mean)
     for functions, mean, message in (
@@ -151,7 +151,7 @@ INDEXES = {
 
 @pytest.mark.parametrize("index", INDEXES.values(), ids=INDEXES)
 def test_the_index_survives(index, tmp_path):
-    posterior = gpjx.GP().condition(X, pd.Series(Y, index))
+    posterior = gpjx.GP(sigma=1.0).condition(X, pd.Series(Y, index))
     for _ in range(2):
         gpjx.save(posterior, tmp_path / "file")
         posterior = gpjx.load(tmp_path / "file")
@@ -160,8 +160,8 @@ def test_the_index_survives(index, tmp_path):
 
 
 def test_named_lengthscales_go_to_their_columns_and_are_saved(tmp_path):
-    frame, gp = pd.DataFrame({"a": X, "b": X % 2}), gpjx.GP(gk.RBF(lengthscale=[1, 5]))
-    named = gpjx.GP(gk.RBF(lengthscale=pd.Series({"b": 5, "a": 1})))
+    frame, gp = pd.DataFrame({"a": X, "b": X % 2}), gpjx.GP(gk.RBF(lengthscale=[1, 5]), sigma=1.0)
+    named = gpjx.GP(gk.RBF(lengthscale=pd.Series({"b": 5, "a": 1})), sigma=1.0)
     gpjx.save(named.condition(frame, Y), tmp_path / "file")
     assert_allclose(
         gpjx.load(tmp_path / "file").predict().mean, gp.condition(frame, Y).predict().mean

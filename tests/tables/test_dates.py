@@ -34,7 +34,7 @@ DATES = {
 
 @pytest.mark.parametrize("x", DATES.values(), ids=DATES)
 def test_dates_count_in_days(x):
-    posterior, plain = gpjx.GP().condition(x, Y), gpjx.GP().condition(X, Y)
+    posterior, plain = gpjx.GP(sigma=1.0).condition(x, Y), gpjx.GP(sigma=1.0).condition(X, Y)
     assert_allclose(at(posterior, x[2:4]), at(plain, [2, 3]), rtol=1e-10)
     assert_allclose(
         posterior.predict(x[2], derivative=1).mean, plain.predict(2, derivative=1).mean, rtol=1e-10
@@ -48,10 +48,10 @@ def test_dates_count_in_days(x):
 
 def test_knots_as_dates_and_frames_of_predictions():
     zoned = DATES["zoned"]
-    posterior = gpjx.GP(gk.ReLU(knots=zoned[[2, 3]])).condition(zoned, Y)
+    posterior = gpjx.GP(gk.ReLU(knots=zoned[[2, 3]]), sigma=1.0).condition(zoned, Y)
     assert_allclose(
         at(posterior, zoned.tz_convert("UTC")),
-        at(gpjx.GP(gk.ReLU(knots=[2, 3])).condition(X, Y), X),
+        at(gpjx.GP(gk.ReLU(knots=[2, 3]), sigma=1.0).condition(X, Y), X),
     )
     with pytest.raises(TypeError, match="with a time zone"):
         posterior.predict(DAYS)
@@ -68,5 +68,5 @@ def test_knots_as_dates_and_frames_of_predictions():
 def test_frames_of_predictions_keep_the_local_time(zone):
     when = pd.date_range("2020-07-01", periods=6, freq="h", tz=zone)
     for x in (when, list(when.to_pydatetime())):
-        shown = gpjx.GP().condition(x, Y).predict().to_frame().x
+        shown = gpjx.GP(sigma=1.0).condition(x, Y).predict().to_frame().x
         assert list(shown) == list(when) and list(shown.dt.hour) == list(range(6))

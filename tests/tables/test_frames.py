@@ -17,10 +17,10 @@ def test_frames_match_by_name_and_categories_become_indicators(library):
     frame = library.DataFrame({"a": a, "b": b, "group": group, "y\x1b[2J": y})
     indicators = np.c_[group == "north", group == "west"]
 
-    posterior = gpjx.GP(gk.RBF(columns="b")).condition(
+    posterior = gpjx.GP(gk.RBF(columns="b"), sigma=1.0).condition(
         frame[["a", "b"]], frame["y\x1b[2J"], covariates=frame[["group"]]
     )
-    plain = gpjx.GP(gk.RBF(columns=1)).condition(np.c_[a, b], y, covariates=indicators)
+    plain = gpjx.GP(gk.RBF(columns=1), sigma=1.0).condition(np.c_[a, b], y, covariates=indicators)
     assert_allclose(
         posterior.predict(frame[["b", "a"]][:1], covariates=frame[:1]).mean,
         plain.predict().mean[:1],

@@ -26,9 +26,16 @@ def test_the_automatic_trend_covers_only_the_columns_that_need_it(tmp_path):
 
 def test_only_a_flat_slope_in_its_own_column_swallows_a_linear_term():
     spline = gk.IntegratedBrownian(columns="a")
-    assert len(gpjx.GP(spline + gk.Linear(columns="id")).condition(FRAME, Y).coefficients.mean) == 2
+    assert (
+        len(
+            gpjx.GP(spline + gk.Linear(columns="id"), sigma=1.0)
+            .condition(FRAME, Y)
+            .coefficients.mean
+        )
+        == 2
+    )
     with pytest.raises(ValueError, match="swallow the Linear term"):
-        gpjx.GP(spline + gk.Linear(columns=1)).condition(FRAME, Y)
+        gpjx.GP(spline + gk.Linear(columns=1), sigma=1.0).condition(FRAME, Y)
 
 
 @pytest.mark.parametrize("chosen", [monomials.up_to(2, 3), ((), (0,), (2,), (2, 2)), ((),)])
