@@ -7,7 +7,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import jax
 
@@ -16,7 +16,14 @@ from gpjx.core.precision import worker_scope
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-SETTINGS = (
+
+class _Setting(Protocol):
+    @property
+    def value(self) -> object: ...
+    def __call__(self, value: object, /) -> contextlib.AbstractContextManager[object]: ...
+
+
+SETTINGS: tuple[_Setting, ...] = (
     jax.default_device,
     jax.default_matmul_precision,
     jax.default_prng_impl,
