@@ -5,12 +5,12 @@ and each fresh lambda would compile again. A snapshot is equal to another that c
 """
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import jaxpr_as_fun
+from jax.extend.core import Literal, jaxpr_as_fun
 
 from gpjx.core.arrays import is_traced
 from gpjx.core.precision import numpy_rules
@@ -37,13 +37,23 @@ class Snapshot:
         with jax.enable_x64(True), numpy_rules():
             traced = jax.make_jaxpr(of_leaves)(*leaves)
             self._replay = jaxpr_as_fun(traced)
-            self._digest = None if is_traced(traced.consts) else self._digest_at(leaves)
+            self._digest = (
+                None if is_traced(list(_constants(traced))) else self._digest_of(traced, leaves)
+            )
 
-    def _digest_at(self, leaves: list[np.ndarray]) -> bytes | None:
+    def _digest_of(self, traced: object, leaves: list[np.ndarray]) -> bytes | None:
         """That of the program with its constants. None if it calls Python, which it cannot show."""
         program = jax.jit(lambda *leaves: self._replay(*leaves), keep_unused=True)
         text = program.lower(*leaves).as_text()
-        return None if "callback" in text else hashlib.sha256(text.encode()).digest()
+        if "callback" in text:
+            return None
+        digest = hashlib.sha256(text.encode())
+        for constant in _constants(traced):  # JAX 0.12 leaves large ones out of the text.
+            is_key = jnp.issubdtype(jax.typeof(constant).dtype, jax.dtypes.prng_key)
+            digest.update(
+                np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes()
+            )
+        return digest.digest()
 
     def __call__(self, *args: object, **kwargs: object) -> Array:
         leaves = jax.tree.leaves((args, kwargs))
@@ -62,3 +72,16 @@ class Snapshot:
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Snapshot, (self.function, *self._examples)
+
+
+def _constants(program: object) -> Iterator[jax.Array]:
+    """The constants and literals of a jaxpr, closed or not, and of those that it calls."""
+    yield from getattr(program, "consts", ())
+    jaxpr = getattr(program, "jaxpr", program)
+    equations = getattr(jaxpr, "eqns", ())
+    atoms = [atom for equation in equations for atom in equation.invars]
+    for atom in (*atoms, *getattr(jaxpr, "outvars", ())):
+        if isinstance(atom, Literal):
+            yield atom.val
+    for inner in jax.tree.leaves([equation.params for equation in equations]):
+        yield from _constants(inner)

@@ -80,3 +80,16 @@ def test_a_posterior_with_a_function_can_be_pickled():
     posterior = GP(K.Custom(rbf, width=2.0), sigma=0.3).condition(X, Y)
     restored = pickle.loads(pickle.dumps(posterior))
     assert_allclose(restored.predict(NEW).mean, posterior.predict(NEW).mean)
+
+
+def test_a_large_array_is_followed_inside_a_branch():
+    settings = {}
+
+    def function(s, t):
+        return jax.lax.cond(
+            s > -1, lambda: rbf(s, t, jnp.asarray(settings["widths"])[-1]), lambda: 0 * s
+        )
+
+    for width in (1.0, 3.0):
+        settings["widths"] = np.r_[np.ones(5000), width]
+        assert_allclose(K.Custom(function).gram(NEW), K.RBF(lengthscale=width).gram(NEW))
