@@ -145,7 +145,7 @@ def test_loo_matches_integrating_again_without_the_row():
 def test_with_ten_points_marginalize_covers_and_fit_does_not():
     rng, x, covered = np.random.default_rng(0), np.linspace(0.1, 1, 10), []
     root = np.linalg.cholesky(oracle.ibm(x[:, None], x))
-    for _ in range(60):
+    for _ in range(150):
         f = 30 * root @ rng.standard_normal(10)
         y = f + rng.standard_normal(10)
         intervals = (
