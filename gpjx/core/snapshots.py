@@ -37,18 +37,17 @@ class Snapshot:
         with jax.enable_x64(True), numpy_rules():
             traced = jax.make_jaxpr(of_leaves)(*leaves)
             self._replay = jaxpr_as_fun(traced)
-            self._digest = (
-                None if is_traced(list(_constants(traced))) else self._digest_of(traced, leaves)
-            )
+            constants = list(_constants(traced))
+            self._digest = None if is_traced(constants) else self._digest_of(constants, leaves)
 
-    def _digest_of(self, traced: object, leaves: list[np.ndarray]) -> bytes | None:
+    def _digest_of(self, constants: list[jax.Array], leaves: list[np.ndarray]) -> bytes | None:
         """That of the program with its constants. None if it calls Python, which it cannot show."""
         program = jax.jit(lambda *leaves: self._replay(*leaves), keep_unused=True)
         text = program.lower(*leaves).as_text()
         if "callback" in text:
             return None
         digest = hashlib.sha256(text.encode())
-        for constant in _constants(traced):  # JAX 0.12 leaves large ones out of the text.
+        for constant in constants:  # JAX 0.12 leaves large ones out of the text.
             is_key = jnp.issubdtype(jax.typeof(constant).dtype, jax.dtypes.prng_key)
             digest.update(
                 np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes()

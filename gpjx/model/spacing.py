@@ -24,7 +24,8 @@ def check_periods(held: Iterable[Slot], x: Array, schema: Schema) -> None:
         if slot.role is not Role.PERIOD or is_traced(x, slot.value):
             continue
         column = select(np.arange(len(x)), slot.owner.input_columns)[0]
-        gaps = np.diff(np.unique(x[column]))
+        steps = np.diff(x[0] if len(x) == 1 else np.sort(x[column]))  # One column comes sorted.
+        gaps = steps[steps > 0]
         if len(gaps) < FEWEST_GAPS:
             continue
         short, typical = np.quantile(gaps, [0.1, 0.5])
